@@ -13,7 +13,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 import mlpath
 from benchmarks.peers import Case, fit_mixedlm, fit_statsmodels
 from mlpath.estimation.optimiser import damped_newton, minimise
-from mlpath.fitting.search import Options, likelihood_of
+from mlpath.fitting.likelihoods import likelihood_of
 
 CLOSE = 1e-4
 
@@ -63,7 +63,7 @@ def hard_problem(seed):
 def best_of_starts(model, starts, seed):
     """The highest REML log-likelihood from random starting values of every size and rank."""
     rng, design = np.random.default_rng([8, seed]), model.design
-    likelihood = likelihood_of(design, Options(reml=True))
+    likelihood = likelihood_of(design, True, None)
     space, size, deviances = likelihood.space, sum(likelihood.space.sizes), []
     errors = space.psi(likelihood.start())
     for _ in range(starts):

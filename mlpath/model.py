@@ -58,6 +58,7 @@ class PathModel:
         group_data: Any = None,
         center: str | Mapping[str, str | None] | None = None,
         path_cov: str = "full",
+        error_cov: str = "diagonal",
         family: Any = None,
         known_variance: str | None = None,
         time: str | None = None,
@@ -87,6 +88,8 @@ class PathModel:
             How to centre the level-1 predictor columns; a dict gives this by term.
         path_cov : {"full", "by_equation", "diagonal"}
             Which random coefficients covary.
+        error_cov : {"diagonal"}
+            Which equations' errors covary, besides those that ``~~`` joins.
         family : dict, optional
             By outcome: ``"logit"``, ``"probit"``, ``"poisson"`` or a statsmodels family.
         known_variance : str, optional
@@ -118,6 +121,7 @@ class PathModel:
             others=[name for each in (table, *group_tables) for name in each.names if "." in name],
             center=dict(center) if isinstance(center, Mapping) else center,
             path_cov=path_cov,
+            error_cov=error_cov,
             family=family_names(family),
             known_variance=known_variance,
             time=time,

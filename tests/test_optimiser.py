@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import mlpath
 from benchmarks.hard_problems import CLOSE, attempt, hard_problem
 from mlpath.estimation.optimiser import damped_newton, minimise
-from mlpath.fitting.search import Options, likelihood_of
+from mlpath.fitting.likelihoods import likelihood_of
 from tests.samples import build, fit, mediation_data
 
 
@@ -43,7 +43,7 @@ def test_the_optimality_conditions_hold_on_the_variance_scale(seed):
 
 
 def test_a_start_at_zero_variance_is_not_taken_for_an_optimum():
-    likelihood = likelihood_of(build(mediation_data()).design, Options(reml=True))
+    likelihood = likelihood_of(build(mediation_data()).design, True, None)
     start = likelihood.space.pack(np.zeros((5, 5)), np.eye(2))
     found = minimise(likelihood, damped_newton, start=start)
     assert_allclose(found.trace[-1], minimise(likelihood).trace[-1], atol=1e-8)

@@ -12,6 +12,7 @@ from mlpath.design.columns import Columns
 from mlpath.design.compiler import compile_layout
 from mlpath.design.context import Context
 from mlpath.design.deviation import mark_deviation_scores
+from mlpath.design.error_links import link_errors
 from mlpath.design.evaluator import Evaluator
 from mlpath.design.group_tables import GroupTable
 from mlpath.design.grouping import Grouping, group_by
@@ -84,7 +85,7 @@ def draft_design(
 
 def finish_design(design: Design, summary: Summary) -> Design:
     """Complete a draft with what its moments show, and check it."""
-    design.layout = mark_deviation_scores(design.layout, summary)
+    design.layout = link_errors(mark_deviation_scores(design.layout, summary), design.specification)
     design.centres, design.summary = summary.centres, summary
     checks.require_identified(design)
     return design

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from mlpath import limits
-from mlpath.design.error_links import require_identified_errors
+from mlpath.design.error_links import require_identified_errors, require_linkable
 from mlpath.design.grouping import Grouping
 from mlpath.design.layout import Layout
 from mlpath.design.model_design import Design
@@ -16,7 +16,6 @@ from mlpath.design.outcome_checks import (
 )
 from mlpath.design.problem import prepare
 from mlpath.design.sample import Sample
-from mlpath.design.specification import GAUSSIAN
 from mlpath.errors import DataError, FormulaError
 from mlpath.estimation.reduction import Reduced
 from mlpath.estimation.several_factors import check_size
@@ -52,6 +51,7 @@ def require_identified(design: Design) -> None:
     """Every check that needs the compiled model."""
     layout = design.layout
     require_supported(layout)
+    require_linkable(layout)
     require_identified_errors(layout, design.specification.system)
     if not layout.two_level:
         factors = design.columns.factors
@@ -82,13 +82,6 @@ def require_supported(layout: Layout) -> None:
             "Equations among group-level variables need one grouping factor and Gaussian "
             "equations. They share no parameter with the rest, so fit them on their own."
         )
-    for pair in layout.error_pairs:
-        first, second = (outcomes[k] for k in pair)
-        link = f"'{second.name} ~~ {first.name}'"
-        if {first.family, second.family} != {GAUSSIAN}:
-            raise FormulaError(f"{link} needs two Gaussian equations; others have no error term.")
-        if first.deviation != second.deviation:
-            raise FormulaError(f"{link} joins deviation scores to an equation with an intercept.")
 
 
 def require_spare_groups(layout: Layout, counts: Sequence[int]) -> None:

@@ -68,7 +68,7 @@ class _Compiler:
             params=tuple(params),
             random={name: tuple(r for r, _ in members) for name, members in self.random.items()},
             blocks=number_blocks(keys),
-            error_pairs=self.system.error_pairs,
+            error_pairs=(),
             sources=self.expander.sources,
             levels={name: tuple(sorted(f)) for name, f in self.expander.constant_in.items()},
             notes=(*self.centring.notes, *conditioning.notes(self.conditions)),

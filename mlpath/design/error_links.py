@@ -1,15 +1,34 @@
 """Whether the error covariances that `~~` frees are identified."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from mlpath.arrays import Array
 from mlpath.design.layout import Layout
+from mlpath.design.specification import GAUSSIAN, Specification
 from mlpath.errors import FormulaError, listing
 from mlpath.formula.system import System
 
 Places = Sequence[tuple[int, int]]
+
+
+def link_errors(layout: Layout, specification: Specification) -> Layout:
+    """The layout with the pairs of equations whose errors covary."""
+    return replace(layout, error_pairs=specification.system.error_pairs)
+
+
+def require_linkable(layout: Layout) -> None:
+    """Refuse a link between errors that the likelihoods cannot join."""
+    outcomes = layout.outcomes
+    for pair in layout.error_pairs:
+        first, second = (outcomes[k] for k in pair)
+        link = f"'{second.name} ~~ {first.name}'"
+        if {first.family, second.family} != {GAUSSIAN}:
+            raise FormulaError(f"{link} needs two Gaussian equations; others have no error term.")
+        if first.deviation != second.deviation:
+            raise FormulaError(f"{link} joins deviation scores to an equation with an intercept.")
 
 
 def require_identified_errors(layout: Layout, system: System) -> None:

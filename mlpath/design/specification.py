@@ -34,9 +34,11 @@ class Specification:
     known_variance: str | None = None
     time: str | None = None
     missing: str = "drop"
+    error_cov: str = "diagonal"
 
     def __post_init__(self) -> None:
         require_choice("path_cov", self.path_cov, ("full", "by_equation", "diagonal"))
+        require_choice("error_cov", self.error_cov, ("diagonal",))
         require_choice("missing", self.missing, ("drop", "raise"))
         for how in self.center.values() if isinstance(self.center, Mapping) else [self.center]:
             require_choice("center", how, (None, "group", "grand"))

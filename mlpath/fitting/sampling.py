@@ -9,12 +9,12 @@ from mlpath.design import checks
 from mlpath.design.model_design import Design
 from mlpath.design.problem import prepare
 from mlpath.errors import DataError
-from mlpath.estimation.generalized import Generalized
 from mlpath.estimation.optimiser import Optimum
 from mlpath.estimation.reduction import Reduced
 from mlpath.estimation.two_level import TwoLevel, TwoLevelPoint
+from mlpath.fitting.likelihoods import likelihood_of, quadrature_of
 from mlpath.fitting.record import Fit
-from mlpath.fitting.search import SANDWICHES, Options, likelihood_of, optimise
+from mlpath.fitting.search import SANDWICHES, Options, optimise
 from mlpath.fitting.threads import one_pool
 from mlpath.inference.estimates import (
     Information,
@@ -34,7 +34,8 @@ def fit(design: Design, options: Options, joint: bool = False) -> Fit:
     checks.require_spare_groups(
         design.layout, [len(each.labels) for each in design.levels.values()]
     )
-    likelihood, basis = likelihood_of(design, options), design.problem.basis
+    likelihood = likelihood_of(design, options.reml, options.quadrature)
+    basis = design.problem.basis
     optimum = optimise(design, options, likelihood=likelihood)
     found = information(optimum)
     _require_separable_errors(design, found)
@@ -55,9 +56,7 @@ def fit(design: Design, options: Options, joint: bool = False) -> Fit:
     if options.ddf in ("hlm", "normal"):
         freedom = Freedom(options.ddf, basis.fixed, (_hlm_freedom(design),))
     estimates = point_estimates(optimum, basis, options.reml)
-    result = Fit(design, options, estimates, sampling, freedom)
-    if isinstance(likelihood, Generalized):
-        result.nodes, result.nodes_capped = likelihood.nodes, likelihood.nodes_capped
+    result = Fit(design, options, estimates, sampling, freedom, *quadrature_of(likelihood))
     result.point = optimum.point
     return result
 

@@ -6,12 +6,9 @@ from numbers import Integral
 from mlpath.design.model_design import Design
 from mlpath.errors import FormulaError, require_choice
 from mlpath.estimation.em import em
-from mlpath.estimation.generalized import Generalized
 from mlpath.estimation.likelihood import Likelihood
 from mlpath.estimation.optimiser import Method, Optimum, igls, minimise, newton
-from mlpath.estimation.reduction import Reduced
-from mlpath.estimation.several_factors import SeveralFactors
-from mlpath.estimation.two_level import TwoLevel
+from mlpath.fitting.likelihoods import likelihood_of
 from mlpath.fitting.threads import one_pool
 from mlpath.inference.estimates import Estimates, point_estimates
 from mlpath.progress import Progress
@@ -61,15 +58,6 @@ class Options:
                 )
 
 
-def likelihood_of(design: Design, options: Options) -> Likelihood:
-    system = design.problem.system
-    if isinstance(system, Reduced):
-        return TwoLevel(system, options.reml)
-    if design.layout.gaussian:
-        return SeveralFactors(system, options.reml)
-    return Generalized(system, options.quadrature)
-
-
 @one_pool()
 def optimise(
     design: Design,
@@ -77,7 +65,7 @@ def optimise(
     start: Estimates | None = None,
     likelihood: Likelihood | None = None,
 ) -> Optimum:
-    likelihood = likelihood or likelihood_of(design, options)
+    likelihood = likelihood or likelihood_of(design, options.reml, options.quadrature)
     method, maxiter = _METHODS[options.method]
     theta = None
     if start is not None:
