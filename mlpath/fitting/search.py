@@ -29,7 +29,7 @@ class Options:
     reml: bool
     method: str = "newton"
     cov_type: str = "nonrobust"
-    ddf: str = "satterthwaite"
+    ddf: str | None = None
     maxiter: int | None = None
     quadrature: int | None = None
 
@@ -37,7 +37,7 @@ class Options:
         layout = design.layout
         require_choice("method", self.method, tuple(_METHODS))
         require_choice("cov_type", self.cov_type, ("nonrobust", "gls", *SANDWICHES))
-        require_choice("ddf", self.ddf, ("satterthwaite", "kenward-roger", "hlm", "normal"))
+        require_choice("ddf", self.ddf, (None, "satterthwaite", "kenward-roger", "hlm", "normal"))
         for name, value, least in (
             ("maxiter", self.maxiter, 0),
             ("quadrature", self.quadrature, 1),
