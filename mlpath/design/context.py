@@ -10,12 +10,13 @@ from typing import Any
 from formulaic.transforms import TRANSFORMS
 
 from mlpath.design.namespace import Lost
+from mlpath.design.splines import bs, ns
 from mlpath.errors import FormulaError, suggestion
 
+_BUILT_IN = TRANSFORMS | {"bs": bs, "ns": ns}
 _FROM_R = {
     "factor": "R's factor() is C().",
     "relevel": "R's relevel() is C(f, Treatment('level')).",
-    "ns": "R's ns() is cr(x, df=3, constraints='center').",
     "sqrt": "NumPy's is np.sqrt().",
     "offset": "Offsets are not supported; a Gaussian outcome can be written I(y - offset).",
 }
@@ -36,7 +37,7 @@ class Context:
         return cls({name: namespace[name] for name in (*called, *constants) if name in namespace})
 
     def is_built_in(self, name: str) -> bool:
-        return name in TRANSFORMS and name not in self.objects
+        return name in _BUILT_IN and name not in self.objects
 
     def is_constant(self, name: str, rows: int) -> bool:
         """Whether a name that is no column can be a constant; data must come from the tables."""
@@ -46,10 +47,10 @@ class Context:
         return name in TRANSFORMS or name in ("int", "float", "str", "bool")
 
     def get(self, name: str, expression: str) -> Any:
-        for names in (self.objects, TRANSFORMS, vars(builtins)):
+        for names in (self.objects, _BUILT_IN, vars(builtins)):
             if name in names:
                 return names[name]
-        hint = _FROM_R.get(name) or suggestion(name, [*TRANSFORMS, "group_mean", "group_sd"])
+        hint = _FROM_R.get(name) or suggestion(name, [*_BUILT_IN, "group_mean", "group_sd"])
         raise FormulaError(
             f"'{expression}' needs '{name}', which is not defined here. Pass it in `context`. "
             + hint

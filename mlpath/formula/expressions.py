@@ -20,7 +20,7 @@ _TO_HIDE = re.compile(
 _HIDDEN = re.compile(r"_q(\d+)q_")
 _ESCAPED_BRACKETS = {ord(sign): f"\\x{ord(sign):x}" for sign in "()[]{}`"}
 _DEEPEST = 50
-_BASES = ("bs", "cc", "cr", "cs", "poly")
+_BASES = ("bs", "cc", "cr", "cs", "ns", "poly")
 
 
 @dataclass(frozen=True)
