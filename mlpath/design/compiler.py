@@ -48,11 +48,12 @@ class _Compiler:
         self.evaluator, self.expander = evaluator, Expander(evaluator)
         self.groups = factors[0]
         self.random: dict[str, list[tuple[Regressor, BlockKey]]] = {name: [] for name in factors}
-        self.centring = Centring(specification.center, self.system)
+        self.centring = Centring(specification, self.expander)
         self.conditions: list[Expression] = []
 
     def layout(self) -> Layout:
         outcomes, params = [], []
+        self.centring.lower_variables(self.evaluator)
         for k, equation in enumerate(self.system.equations):
             outcomes.append(self._outcome(k, equation))
             params += self._equation(k, equation)
@@ -110,7 +111,7 @@ class _Compiler:
 
         def regressor(column: Column) -> Regressor:
             name = coefficient_name(column.pieces, equation.name)
-            return Regressor(name, k, column.within, column.between, centring[column.within])
+            return Regressor(name, k, column.within, column.between, *centring[column.within])
 
         if equation.bars:
             for factor, column, key in _listed_in_bars(k, barred):
@@ -129,15 +130,15 @@ class _Compiler:
                 path.pop((), None)
             for product in between:
                 name = coefficient_name(within, equation.name, product)
-                path.setdefault(product, Regressor(name, k, within, product, centring[within]))
+                path.setdefault(product, Regressor(name, k, within, product, *centring[within]))
         return [path[product] for path in by_path.values() for product in sorted(path, key=bool)]
 
     def _expand_centred(self, terms: Sequence[Term], equation: Equation) -> list[Column]:
         """Centred dummies sum to zero, so a factor loses a level even without an intercept."""
         if self.specification.center and () not in (*equation.terms, *terms):
             columns = self.expander.expand([(), *terms])[1:]
-            centring = self.centring.asked(equation, columns)
-            if all(centring[column.within] == "group" for column in columns):
+            centring = self.centring.of(equation, columns)
+            if all(centring[column.within].centring == "group" for column in columns):
                 return columns
         return self.expander.expand(terms)
 

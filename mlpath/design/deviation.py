@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from mlpath.design.layout import Layout, Product, Regressor
+from mlpath.design.layout import CentredProduct, Layout, Regressor
 from mlpath.design.problem import Summary
 from mlpath.design.specification import GAUSSIAN
 from mlpath.design.variants import keep_random
@@ -20,7 +20,7 @@ def mark_deviation_scores(layout: Layout, summary: Summary) -> Layout:
         if outcome.family != GAUSSIAN or outcome.known:
             continue
         own = layout.regressors_of(k)
-        centred = [r.centring == "group" or _sums_to_zero(r.within, summary) for r in own]
+        centred = [r.centring == "group" or _sums_to_zero(r.column, summary) for r in own]
         if not (own and all(centred)):
             if not _sums_to_zero((outcome.name,), summary):
                 continue
@@ -53,7 +53,7 @@ def mark_deviation_scores(layout: Layout, summary: Summary) -> Layout:
     )
 
 
-def _sums_to_zero(column: Product, summary: Summary) -> bool:
+def _sums_to_zero(column: CentredProduct, summary: Summary) -> bool:
     if not column:
         return False
     moments, place, groups = summary.moments, summary.places[column], len(summary.sizes)

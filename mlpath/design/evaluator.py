@@ -69,6 +69,9 @@ class Evaluator:
         self.memory = Memory(list(sample.variables)) if memory is None else memory
         self.placed: dict[str, tuple[Variable, frozenset[str]]] = {}
         self._encoded: dict[str, Encoded] = {}
+        self._lowered: set[str] = set()
+        # A further factor with a level for each row, as for overdispersion, makes no level.
+        self._of_single_rows = {f.name for f in factors[1:] if len(f) == len(sample)}
 
     def encode(self, expression: Expression) -> Encoded:
         if expression.text not in self._encoded:
@@ -85,6 +88,11 @@ class Evaluator:
                 return None
             self.placed[source.text] = self._place(variable)
         return self.placed[source.text]
+
+    def lower(self, source: Input) -> None:
+        """Count a variable as level-1, though some factor's groups each hold one value of it."""
+        self.placed[source.text] = self.placed[source.text][0], frozenset()
+        self._lowered.add(source.text)
 
     def argument(self, source: GroupStatistic) -> Array:
         """The values that a group statistic summarises."""
@@ -107,7 +115,7 @@ class Evaluator:
         found = [
             (f, by_group) for f in self.factors if (by_group := f.level_values(values)) is not None
         ]
-        if not found:
+        if all(factor.name in self._of_single_rows for factor, _ in found):
             return Variable(column), frozenset()
         level, by_group = found[0]
         column = pd.Series(by_group, copy=False) if numeric else self.sample.values(variable, level)
@@ -151,6 +159,11 @@ class Evaluator:
                 if factor.name not in constant_in
                 and all(factor.level_values(p.at()) is not None for p in encoded.distinguishing)
             }
+            lowered = any(source.text in self._lowered for source in expression.inputs)
+            if constant_in <= self._of_single_rows or (
+                lowered and self.sample.groups.name not in constant_in
+            ):
+                constant_in = frozenset()
         return Encoded(encoded.full, encoded.reduced, constant_in, encoded.codes)
 
     def evaluate(self, expression: Expression, level: Grouping | None = None) -> Evaluated:

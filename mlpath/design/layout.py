@@ -10,17 +10,43 @@ from mlpath.formula.names import coefficient_name
 
 # The names of the pieces whose product is a column; the empty product is the constant.
 Product = tuple[str, ...]
+# A product in which a pair stands for a piece less its "group" or "grand" mean.
+CentredProduct = tuple[str | tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
 class Regressor:
-    """A level-1 column of one equation, centred, times a group-level column."""
+    """A level-1 column of one equation, centred, times a group-level column.
+
+    Attributes
+    ----------
+    centring
+        The mean that is taken from the level-1 column: "group", "grand" or None.
+    inner
+        In a product, the mean that each piece of `within` loses before they are multiplied.
+    """
 
     name: str
     equation: int
     within: Product
     between: Product = ()
     centring: str | None = None
+    inner: tuple[str | None, ...] = ()
+
+    @property
+    def column(self) -> CentredProduct:
+        """The level-1 column before `centring`, by which its moments and centres are found."""
+        if not self.inner:
+            return self.within
+        pairs = zip(self.within, self.inner, strict=True)
+        return tuple((piece, how) if how else piece for piece, how in pairs)
+
+    @property
+    def group_centred(self) -> list[CentredProduct]:
+        """The columns whose group means it needs, in the order in which they can be found."""
+        pairs = zip(self.within, self.inner, strict=False)
+        pieces: list[CentredProduct] = [(piece,) for piece, how in pairs if how == "group"]
+        return [*pieces, self.column] if self.centring == "group" else pieces
 
     @property
     def key(self) -> tuple[int, Product, Product]:
@@ -102,11 +128,17 @@ class Layout:
                 r.within,
                 (),
                 r.centring,
+                r.inner,
             )
             for r in (*self.params, *self.all_random)
             if not self.outcomes[r.equation].group_level
         }
         return tuple(sorted(found.values(), key=lambda regressor: regressor.equation))
+
+    @property
+    def group_centred(self) -> list[CentredProduct]:
+        """The columns whose group means a prediction needs."""
+        return list(dict.fromkeys(c for r in self.coefficients for c in r.group_centred))
 
     def rows_of(self, factor: str) -> slice:
         """A factor's rows of τ."""

@@ -1,6 +1,6 @@
 """Linear predictors, on the fitted rows or on new data."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +9,7 @@ import pandas as pd
 from mlpath.arrays import Array
 from mlpath.design.columns import Columns
 from mlpath.design.group_tables import locate
-from mlpath.design.layout import Regressor
+from mlpath.design.layout import CentredProduct, Regressor
 from mlpath.design.model_design import Design
 from mlpath.design.one_pass import summarise
 from mlpath.design.problem import Centres, regressor_values
@@ -44,13 +44,8 @@ class Frame:
             )
             for each in columns.factors
         }
-        by_group = {}
-        for within in {r.within for r in regressors if r.centring == "group"}:
-            known = places[design.layout.groups]
-            own = columns.factors[0].means(columns.product(within))
-            kept = design.centres.by_group[within][known]
-            by_group[within] = own if fresh else np.where(known >= 0, kept, own)
-        return cls(columns, Centres(by_group, design.centres.overall), places)
+        known = None if fresh else places.get(design.layout.groups)
+        return cls(columns, centres_on(design, regressors, columns, known), places)
 
     def known(self, by_group: Array) -> Array:
         """Values of the model's groups, row by row; zero in other groups."""
@@ -60,6 +55,23 @@ class Frame:
 
     def values(self, regressor: Regressor) -> Array:
         return regressor_values(regressor, self.columns, self.centres)
+
+
+def centres_on(
+    design: Design, regressors: Iterable[Regressor], columns: Columns, known: Array | None = None
+) -> Centres:
+    """Some regressors' centres on other rows.
+
+    Grand means are the fit's. So are the means of the groups that `known` finds among the model's.
+    """
+    by_group: dict[CentredProduct, Array] = {}
+    centres = Centres(by_group, design.centres.overall)
+    for column in dict.fromkeys(c for regressor in regressors for c in regressor.group_centred):
+        means = columns.factors[0].means(centres.product(column, columns))
+        if known is not None:
+            means = np.where(known >= 0, design.centres.by_group[column][known], means)
+        by_group[column] = means
+    return centres
 
 
 def linear_predictor(design: Design, k: int, frame: Frame, gamma: Array, effects: Effects) -> Array:
@@ -104,7 +116,7 @@ def within_squares(design: Design, k: int, gamma: Array) -> Array:
         for place in layout.params_of(k):
             if (regressor := layout.params[place]).within:
                 moderator = design.groups.between([regressor])[0]
-                slopes[summary.places[regressor.within]] -= gamma[place] * moderator
+                slopes[summary.places[regressor.column]] -= gamma[place] * moderator
         return np.einsum("aj,abj,bj->j", slopes, summary.moments.cross, slopes)
     columns, errors = design.columns, design.columns.product(outcome)
     if gamma.any():

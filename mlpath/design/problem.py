@@ -1,14 +1,14 @@
 """From a layout and its columns to the standardised arrays that estimation takes."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from mlpath.arrays import Array
 from mlpath.design.columns import ALL, Columns, Rows
-from mlpath.design.layout import Layout, Product, Regressor
+from mlpath.design.layout import CentredProduct, Layout, Product, Regressor
 from mlpath.design.one_pass import summarise
 from mlpath.errors import DataError, listing
 from mlpath.estimation.basis import Basis, DependentColumn
@@ -21,13 +21,41 @@ from mlpath.estimation.rows import RawEquation, RowSystem, standardise
 class Centres:
     """Each level-1 column's means over the analysed rows: by group, and overall."""
 
-    by_group: Mapping[Product, Array]
-    overall: Mapping[Product, float]
+    by_group: Mapping[CentredProduct, Array] = field(default_factory=dict)
+    overall: Mapping[CentredProduct, float] = field(default_factory=dict)
 
     def of(self, regressor: Regressor) -> Array | float:
         if regressor.centring == "group":
-            return self.by_group[regressor.within]
-        return self.overall[regressor.within] if regressor.centring == "grand" else 0.0
+            return self.by_group[regressor.column]
+        return self.overall[regressor.column] if regressor.centring == "grand" else 0.0
+
+    def including(
+        self, products: Sequence[CentredProduct], means: Iterable[Array], sizes: Array
+    ) -> "Centres":
+        """With further columns' group means. A grand mean that is already known stays."""
+        by_group = dict(zip(products, means, strict=True))
+        overall = {product: grand_mean(own, sizes) for product, own in by_group.items()}
+        return Centres({**self.by_group, **by_group}, {**overall, **self.overall})
+
+    def among(self, groups: Array) -> "Centres":
+        """The centres of some of the groups."""
+        return Centres({name: own[groups] for name, own in self.by_group.items()}, self.overall)
+
+    def product(self, column: CentredProduct, columns: Columns, rows: Rows = ALL) -> Array:
+        """A product of pieces, some of which are centred first."""
+        factors = (
+            columns.pieces[piece].at(rows)
+            if isinstance(piece, str)
+            else columns.pieces[piece[0]].at(rows) - self.at(piece[:1], piece[1], columns, rows)
+            for piece in column
+        )
+        return functools.reduce(np.multiply, factors)
+
+    def at(self, column: CentredProduct, how: str, columns: Columns, rows: Rows) -> Array | float:
+        """A column's "group" or "grand" mean, row by row."""
+        if how == "grand":
+            return self.overall[column]
+        return self.by_group[column][columns.factors[0].codes[rows]]
 
 
 @dataclass(frozen=True)
@@ -45,7 +73,7 @@ class Summary:
     """
 
     moments: Moments
-    places: Mapping[Product, int]
+    places: Mapping[CentredProduct, int]
     sizes: Array
     centres: Centres
     group_values: Mapping[str, Array]
@@ -60,21 +88,31 @@ class Problem:
     basis: Basis
 
 
-def leading_columns(layout: Layout) -> list[Product]:
+def leading_columns(layout: Layout) -> list[CentredProduct]:
     """The level-1 columns whose products a two-level likelihood needs by group."""
     regressors = (*layout.all_random, *(r for r in layout.params if r.between))
-    return list(dict.fromkeys(r.within for r in regressors if r.within and layout.two_level))
+    return list(dict.fromkeys(r.column for r in regressors if r.within and layout.two_level))
 
 
-def moment_columns(layout: Layout, complete: bool = False) -> tuple[list[Product], int]:
+def moment_columns(layout: Layout, complete: bool = False) -> tuple[list[CentredProduct], int]:
     """The level-1 columns, and how many of the first get their products kept by group."""
     leading = leading_columns(layout)
-    others = (r.within for r in (*layout.all_random, *layout.params) if r.within)
+    others = (r.column for r in (*layout.all_random, *layout.params) if r.within)
     predictors = dict.fromkeys((*leading, *others))
     products = list(predictors | {(layout.outcomes[k].name,): None for k in layout.individual})
     # With only the outcomes left, their products cost less by group than pooled.
     complete = complete or (layout.two_level and len(leading) == len(predictors))
     return products, len(products if complete else leading)
+
+
+def centred_first(products: Iterable[CentredProduct]) -> list[Product]:
+    """The pieces whose means must be known before some products can be formed."""
+    pieces = (piece for product in products for piece in product)
+    return list(dict.fromkeys(piece[:1] for piece in pieces if not isinstance(piece, str)))
+
+
+def pieces_in(products: Iterable[CentredProduct]) -> set[str]:
+    return {p if isinstance(p, str) else p[0] for product in products for p in product}
 
 
 def group_pieces(layout: Layout) -> list[str]:
@@ -85,33 +123,35 @@ def group_pieces(layout: Layout) -> list[str]:
 def read_rows(
     layout: Layout,
     columns: Columns,
-    overall: Mapping[Product, float] | None = None,
+    overall: Mapping[CentredProduct, float] | None = None,
     complete: bool = False,
 ) -> Summary:
     """Summarise the rows. `overall` fixes the grand means, as resampling must."""
     products, leading = moment_columns(layout, complete)
-    readers = [partial(columns.product, product) for product in products]
-    groups, weights = columns.factors[0], columns.weights
+    groups, weights, first = columns.factors[0], columns.weights, centred_first(products)
+    known = Centres({}, overall or {}).including(
+        first, (groups.means(columns.product(piece)) for piece in first), groups.sizes
+    )
+    readers = [functools.partial(known.product, product, columns) for product in products]
     moments = summarise(readers, leading, groups, weights)
     means = moments.means if weights is None else summarise(readers, 0, groups).means
     values = {name: columns.pieces[name].at(groups.witness) for name in group_pieces(layout)}
-    summary = summary_of(products, moments, means, groups.sizes, values, overall)
+    summary = summary_of(products, moments, means, groups.sizes, values, known)
     return summary if weights is None else replace(summary, log_weights=np.log(weights).sum())
 
 
 def summary_of(
-    products: Sequence[Product],
+    products: Sequence[CentredProduct],
     moments: Moments,
     means: Array,
     sizes: Array,
     group_values: Mapping[str, Array],
-    overall: Mapping[Product, float] | None = None,
+    known: Centres | None = None,
 ) -> Summary:
-    """`means` are the columns' unweighted group means."""
-    by_group = dict(zip(products, means, strict=True))
-    overall = overall or {product: grand_mean(own, sizes) for product, own in by_group.items()}
+    """`means` are the columns' unweighted group means; `known` are centres found earlier."""
+    centres = (known or Centres()).including(products, means, sizes)
     places = {product: place for place, product in enumerate(products)}
-    return Summary(moments, places, sizes, Centres(by_group, overall), group_values)
+    return Summary(moments, places, sizes, centres, group_values)
 
 
 def grand_mean(means: Array, sizes: Array) -> float:
@@ -124,11 +164,9 @@ def regressor_values(
     """A design column, row by row."""
     if not regressor.within:
         return columns.product(regressor.between, rows)
-    values = columns.product(regressor.within, rows)
+    values = centres.product(regressor.column, columns, rows)
     if regressor.centring:
-        centre = centres.of(regressor)
-        codes = columns.factors[0].codes[rows] if regressor.centring == "group" else None
-        values = values - (centre[codes] if isinstance(centre, np.ndarray) else centre)
+        values = values - centres.at(regressor.column, regressor.centring, columns, rows)
     return values * columns.product(regressor.between, rows) if regressor.between else values
 
 
@@ -178,7 +216,7 @@ def moment_equations(layout: Layout, summary: Summary) -> list[MomentEquation]:
     ones, rows = np.ones(groups), int(summary.sizes.sum())
 
     def describe(regressors: Sequence[Regressor]) -> MomentColumns:
-        index = [summary.places[r.within] if r.within else CONSTANT for r in regressors]
+        index = [summary.places[r.column] if r.within else CONSTANT for r in regressors]
         means = [ones if place == CONSTANT else moments.means[place] for place in index]
         return MomentColumns(
             np.array(index, dtype=int),

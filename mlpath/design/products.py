@@ -88,6 +88,16 @@ class Expander:
             self.constant_in[name] = encoded.constant_in
         return list(encoded.columns(reduced))
 
+    def parts(self, column: Column) -> list[Column]:
+        """Each level-1 piece as a column. One of all a factor's dummies counts as `saturated`."""
+        expressions, found = {expression.text: expression for expression in column.factors}, []
+        for piece in column.within:
+            text, reduced = self.sources[piece]
+            term = (expressions[text],)
+            saturated = not reduced and self.evaluator.encode(term[0]).reduced is not None
+            found.append(Column(term, (piece,), (piece,), (), term, saturated))
+        return found
+
     def moderates(self, column: Column, factor: str) -> bool:
         """Whether a column holds a variable that is constant within a factor's groups.
 
