@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -58,7 +59,7 @@ class PathModel:
         group_data: Any = None,
         center: str | Mapping[str, str | None] | None = None,
         path_cov: str = "full",
-        error_cov: str = "diagonal",
+        error_cov: str = "unordered",
         family: Any = None,
         known_variance: str | None = None,
         time: str | None = None,
@@ -88,8 +89,10 @@ class PathModel:
             How to centre the level-1 predictor columns; a dict gives this by term.
         path_cov : {"full", "by_equation", "diagonal"}
             Which random coefficients covary.
-        error_cov : {"diagonal"}
-            Which equations' errors covary, besides those that ``~~`` joins.
+        error_cov : {"unordered", "diagonal"}
+            Which equations' errors covary, besides those that ``~~`` joins. By default they do
+            wherever neither outcome leads to the other within a row; a pair with a binary or
+            count outcome does so only if the model lags an outcome. ``"diagonal"`` adds none.
         family : dict, optional
             By outcome: ``"logit"``, ``"probit"``, ``"poisson"`` or a statsmodels family.
         known_variance : str, optional
@@ -215,7 +218,7 @@ class PathModel:
         Raises
         ------
         FormulaError
-            For a model that is not Gaussian with one grouping factor and independent errors.
+            For a model that is not Gaussian with one grouping factor, or that has a ``~~`` line.
         DataError
             If no values within the supports reproduce the data.
 
@@ -225,7 +228,12 @@ class PathModel:
             If the optimum was not reached.
         """
         bounds = coefficient_bounds, effect_bounds, error_bounds
-        result = GMEResults(self, fit_entropy(self.design, points, bounds, maxiter))
+        # Maximum entropy has no Ψ, so it leaves out the pairs that `error_cov` added.
+        typed = replace(
+            self.design.layout, error_pairs=self.design.specification.system.error_pairs
+        )
+        design = self.design if typed == self.design.layout else self.design.with_layout(typed)
+        result = GMEResults(self, fit_entropy(design, points, bounds, maxiter))
         _warn_unless_converged(result.converged, len(result.trace) - 1)
         return result
 

@@ -1,4 +1,4 @@
-"""Whether the error covariances that `~~` frees are identified."""
+"""Which equations' errors covary, and whether those covariances are identified."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,16 +7,67 @@ import numpy as np
 
 from mlpath.arrays import Array
 from mlpath.design.layout import Layout
+from mlpath.design.problem import Summary
 from mlpath.design.specification import GAUSSIAN, Specification
 from mlpath.errors import FormulaError, listing
 from mlpath.formula.system import System
 
 Places = Sequence[tuple[int, int]]
+# An outcome with less than this share of variance of its own is determined, up to rounding.
+_UNEXPLAINED = 1e-9
 
 
-def link_errors(layout: Layout, specification: Specification) -> Layout:
-    """The layout with the pairs of equations whose errors covary."""
-    return replace(layout, error_pairs=specification.system.error_pairs)
+def link_errors(
+    layout: Layout, specification: Specification, summary: Summary | None = None
+) -> Layout:
+    """The layout with the pairs that `~~` joins, and those that `error_cov` adds."""
+    system = specification.system
+    pairs, notes = list(system.error_pairs), []
+    added = _unordered_pairs(layout, system) if specification.error_cov == "unordered" else []
+    for k in sorted({k for k, _ in added}):
+        partners = [j for later, j in added if later == k]
+        if summary is not None and _is_determined(layout, summary, k, partners):
+            added = [pair for pair in added if k not in pair]
+            notes.append(
+                f"The errors of {layout.outcomes[k].name} are taken as independent, because the "
+                "other outcomes and the predictors determine it exactly."
+            )
+    if not added or _identified(layout, system, [*pairs, *added]):
+        pairs += added
+    else:
+        # A `~~` line can owe its identification to another pair's independence.
+        for pair in added:
+            pairs += [pair] if _identified(layout, system, [*pairs, pair]) else []
+    return replace(layout, error_pairs=tuple(sorted(pairs)), notes=(*layout.notes, *notes))
+
+
+def _unordered_pairs(layout: Layout, system: System) -> list[tuple[int, int]]:
+    """The pairs, not yet joined by `~~`, in which neither outcome is the other's ancestor."""
+    pairs = []
+    for k in layout.individual[1:]:
+        for j in sorted(set(range(k)) - system.ancestors(k)):
+            first, second = layout.outcomes[j], layout.outcomes[k]
+            gaussian = first.family == second.family == GAUSSIAN
+            if gaussian and first.deviation == second.deviation:
+                pairs.append((k, j))
+    return [pair for pair in pairs if pair not in system.error_pairs]
+
+
+def _is_determined(layout: Layout, summary: Summary, k: int, partners: Sequence[int]) -> bool:
+    """Whether, within groups, an outcome is a linear function of its partners and the predictors.
+
+    Ψ would then be singular, as it is for shares that sum to one.
+    """
+    columns = [r.within for r in layout.coefficients if r.within and r.equation in (k, *partners)]
+    columns += [(layout.outcomes[j].name,) for j in (*partners, k)]
+    places = [summary.places[column] for column in dict.fromkeys(columns)]
+    cross = summary.moments.pooled[np.ix_(places, places)]
+    if not cross[-1, -1] > 0:
+        return False
+    scale = np.sqrt(np.where(np.diag(cross) > 0, np.diag(cross), 1))
+    cross = cross / scale / scale[:, None]
+    slopes = np.linalg.lstsq(cross[:-1, :-1], cross[:-1, -1], rcond=1e-12)[0]
+    return bool(slopes @ cross[:-1, -1] > 1 - _UNEXPLAINED)
 
 
 def require_linkable(layout: Layout) -> None:
@@ -32,22 +83,30 @@ def require_linkable(layout: Layout) -> None:
 
 
 def require_identified_errors(layout: Layout, system: System) -> None:
-    """The paths and Ψ must follow from the reduced form, as they do when exclusions allow."""
-    if not layout.error_pairs:
-        return
+    """Refuse error covariances that the data cannot tell from the paths."""
+    equations = system.equations
+    if layout.error_pairs and not _identified(layout, system, layout.error_pairs):
+        ordered = [(k, j) for k, j in layout.error_pairs if equations[k].reads(equations[j])]
+        links = (f"{equations[j].name} ~~ {equations[k].name}" for k, j in ordered)
+        raise FormulaError(
+            f"{listing(links)} is not identified: a path joins the same outcomes. Remove the "
+            "line, or give the earlier outcome a level-1 predictor that is excluded from the "
+            "later one's equation."
+        )
+
+
+def _identified(layout: Layout, system: System, pairs: Places) -> bool:
+    """Whether the paths and Ψ follow from the reduced form, by the rank of its Jacobian."""
     count = len(layout.individual)
     equations = system.equations[:count]
     paths = [(k, j) for k in range(count) for j in range(k) if equations[k].reads(equations[j])]
+    if not set(paths) & set(pairs):
+        # A model in which no path joins a pair is always identified (Brito and Pearl 2002).
+        return True
     users = _exogenous_users(layout, system)
     direct = [(k, variable) for variable, own in enumerate(users) for k in own]
-    jacobian = _reduced_form_jacobian(count, len(users), paths, direct, layout.error_pairs)
-    if np.linalg.matrix_rank(jacobian, tol=1e-10) < len(jacobian):
-        pairs = [pair for pair in layout.error_pairs if pair in paths] or layout.error_pairs
-        raise FormulaError(
-            f"{listing(f'{equations[j].name} ~~ {equations[k].name}' for k, j in pairs)} is not "
-            "identified: a path joins the same outcomes. The earlier one needs a level-1 "
-            "predictor that is excluded from the later one's equation."
-        )
+    jacobian = _reduced_form_jacobian(count, len(users), paths, direct, pairs)
+    return bool(np.linalg.matrix_rank(jacobian, tol=1e-10) == len(jacobian))
 
 
 def _exogenous_users(layout: Layout, system: System) -> list[set[int]]:

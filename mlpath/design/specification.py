@@ -38,7 +38,7 @@ class Specification:
 
     def __post_init__(self) -> None:
         require_choice("path_cov", self.path_cov, ("full", "by_equation", "diagonal"))
-        require_choice("error_cov", self.error_cov, ("diagonal",))
+        require_choice("error_cov", self.error_cov, ("unordered", "diagonal"))
         require_choice("missing", self.missing, ("drop", "raise"))
         for how in self.center.values() if isinstance(self.center, Mapping) else [self.center]:
             require_choice("center", how, (None, "group", "grand"))

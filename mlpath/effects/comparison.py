@@ -31,6 +31,7 @@ class LikelihoodRatio(NamedTuple):
 
 def compare(full: Fit, restricted: Fit, replications: int, seed: Seed) -> LikelihoodRatio:
     _require_same_data(full.design, restricted.design)
+    restricted = _without_added_links(restricted, full.design.layout)
     freedom = size(full.design.layout) - size(restricted.design.layout)
     if freedom <= 0:
         raise FormulaError(
@@ -70,6 +71,27 @@ def on_footing(fit: Fit, reml: bool, nodes: int | None) -> Fit:
     if (fit.options.reml, fit.nodes) == (reml, nodes) and fit.estimates.converged:
         return replace(fit, options=options)
     return replace(fit, options=options, estimates=estimate(fit.design, options), nodes=nodes)
+
+
+def _without_added_links(restricted: Fit, full: Layout) -> Fit:
+    """The restricted fit without the pairs that `error_cov` gave it and the full model lacks.
+
+    Dropping the path between two outcomes lets their errors covary by default. That covariance
+    would stand in for the path, so the test of the path must leave it out.
+    """
+    design, layout = restricted.design, restricted.design.layout
+    typed = design.specification.system.error_pairs
+    shared = {_linked(full, pair) for pair in full.error_pairs}
+    kept = tuple(p for p in layout.error_pairs if p in typed or _linked(layout, p) in shared)
+    if kept == layout.error_pairs:
+        return restricted
+    design = design.with_layout(replace(layout, error_pairs=kept))
+    options = replace(restricted.options, method="newton", maxiter=None)
+    return replace(restricted, design=design, estimates=estimate(design, options))
+
+
+def _linked(layout: Layout, pair: tuple[int, int]) -> frozenset[object]:
+    return frozenset(layout.outcomes[k].name for k in pair)
 
 
 def _fingerprint(design: Design, column: Product) -> tuple[float, float]:
@@ -213,10 +235,7 @@ def _require_nested_variances(full: Layout, restricted: Layout) -> int:
         return {
             frozenset((members[a], members[b])): random[a].name
             for a, b in layout.space.tau_entries.T
-        } | {
-            frozenset((names[a], names[b])): f"{names[b]} ~~ {names[a]}"
-            for a, b in layout.error_pairs
-        }
+        } | {_linked(layout, (a, b)): f"{names[b]} ~~ {names[a]}" for a, b in layout.error_pairs}
 
     own = covariances(full)
     for entry, name in covariances(restricted).items():

@@ -1,0 +1,85 @@
+"""Which errors covary by default, and that the added pairs never stand in a user's way."""
+
+import dask.dataframe as dd
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from mlpath import FormulaError
+from tests.samples import assert_same_fit, build, fit, mediation_data
+
+DATA = mediation_data(groups=40)
+PARALLEL = ["m ~ x + (1 | g)", "y ~ x + z + (1 | g)"]
+
+
+def links(model):
+    layout = model.design.layout
+    return {"".join(sorted(layout.outcomes[k].name for k in pair)) for pair in layout.error_pairs}
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "expected"),
+    [
+        (["m ~ x", "y ~ x"], {}, {"my"}),
+        (["m ~ x", "y ~ x"], {"error_cov": "diagonal"}, set()),
+        (["m ~ x", "y ~ x", "z ~ x", "m ~~ z"], {"error_cov": "diagonal"}, {"mz"}),
+        (["m ~ x", "z ~ x", "y ~ m + z"], {}, {"mz"}),
+        (["y ~ m", "m ~ z", "z ~ x"], {}, set()),
+        (["m ~ x", "y ~ np.exp(m / 9)"], {}, set()),
+        (["m ~ x", "y ~ m", "z ~ 1", "m ~~ y"], {}, {"my", "mz", "yz"}),
+        (["m ~ 0 + x", "y ~ x", "z ~ 0 + x"], {"center": "group"}, {"mz"}),
+        (["m ~ x", "y ~ m"], {"between": "w ~ 1"}, set()),
+        # z is the instrument that identifies m ~~ y, so it must stay independent of y.
+        (["m ~ 1", "y ~ m", "z ~ 1", "m ~~ y"], {}, {"my", "mz"}),
+    ],
+)
+def test_pairs_without_a_causal_order_covary(formula, options, expected):
+    assert links(build(DATA, formula, **options)) == expected
+
+
+def test_the_default_is_the_model_that_could_have_been_typed():
+    result = fit(DATA, PARALLEL)
+    assert_same_fit(result, fit(DATA, [*PARALLEL, "m ~~ y"], error_cov="diagonal"))
+    assert "m ~~ y" in result.summary().as_text()
+    assert result.df_modelwc == fit(DATA, PARALLEL, error_cov="diagonal").df_modelwc + 1
+
+
+def test_every_method_and_dask_reach_the_same_fit():
+    expected = fit(DATA, PARALLEL)
+    for method in ("em", "igls"):
+        assert_same_fit(build(DATA, PARALLEL).fit(method=method), expected, rtol=1e-5)
+    assert_same_fit(fit(dd.from_pandas(DATA, npartitions=3), PARALLEL), expected)
+
+
+def test_maximum_entropy_ignores_the_added_pairs():
+    found = build(DATA, PARALLEL).fit_gme()
+    assert_allclose(found.params, build(DATA, PARALLEL, error_cov="diagonal").fit_gme().params)
+    assert "~~" not in found.summary().as_text()
+
+
+def test_a_dropped_path_is_tested_without_the_covariance_that_replaces_it():
+    full = fit(DATA, ["m ~ x + (1 | g)", "y ~ m + x + z + (1 | g)"])
+    found = full.compare_lr_test(fit(DATA, PARALLEL))
+    assert_allclose(found, full.compare_lr_test(fit(DATA, PARALLEL, error_cov="diagonal")))
+    assert found.df == 1
+    with pytest.raises(FormulaError, match="fewer parameters"):
+        full.compare_lr_test(fit(DATA, [*PARALLEL, "m ~~ y"]))
+
+
+def test_a_total_beside_its_parts_is_fitted():
+    formula = [f"{name} ~ x + (1 | g)" for name in "mys"]
+    model = build(DATA.assign(s=DATA.m + DATA.y), formula, path_cov="by_equation")
+    assert links(model) == {"my"}
+    result = model.fit()
+    assert result.converged
+    assert "determine it exactly" in " ".join(result.summary().as_text().split())
+
+
+def test_twenty_parallel_equations_recover_their_correlation():
+    rng = np.random.default_rng(0)
+    errors = rng.normal(size=(20, len(DATA))) + rng.normal(size=len(DATA))
+    outcomes = {f"v{k}": e + rng.normal(size=40)[DATA.g] for k, e in enumerate(errors)}
+    formula = [f"{name} ~ x + (1 | g)" for name in outcomes]
+    result = fit(DATA.assign(**outcomes), formula, path_cov="by_equation")
+    assert result.converged
+    assert_allclose(result.cov_resid.to_numpy()[np.tril_indices(20, -1)].mean(), 1, atol=0.25)
