@@ -140,7 +140,7 @@ class PathModel:
         reml: bool | None = None,
         method: str = "newton",
         cov_type: str = "nonrobust",
-        ddf: str = "satterthwaite",
+        ddf: str | None = None,
         maxiter: int | None = None,
         quadrature: int | None = None,
     ) -> PathResults:
@@ -153,11 +153,13 @@ class PathModel:
         method : {"newton", "em", "igls"}
             All three reach one optimum, under one test of convergence.
         cov_type : {"nonrobust", "gls", "CR0", "CR2"}
-            Model-based errors, which count the variances' uncertainty where an outcome is a
-            predictor; errors with the variances taken as known, as in lme4 and HLM2; or
-            cluster-robust errors, plain or bias-reduced.
-        ddf : {"satterthwaite", "kenward-roger", "hlm", "normal"}
-            The tests' degrees of freedom. Kenward and Roger's method adjusts the errors too.
+            Model-based standard errors, which count the variances' uncertainty where an outcome
+            is a predictor; the same with the variances taken as known, as in lme4 and HLM2; or
+            cluster-robust ones, plain or bias-reduced.
+        ddf : {"satterthwaite", "kenward-roger", "hlm", "normal"}, optional
+            By default, t tests whose standard errors and degrees of freedom allow for the
+            variances being estimated from few groups. "satterthwaite" gives lmerTest's tests, and
+            "kenward-roger" pbkrtest's.
         maxiter : int, optional
             The most iterations to take.
         quadrature : int, optional
