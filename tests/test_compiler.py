@@ -259,7 +259,6 @@ def test_statsmodels_families(family, name):
         ("y ~ x", {"family": "poisson"}, "must be a count"),
         ("y ~ x", {"family": sm.families.Gamma()}, "Gamma"),
         (MEDIATION, {"family": "logit"}, "whose family"),
-        (["m ~ x", "b ~ x", "m ~~ b"], {"family": {"b": "logit"}}, "two Gaussian"),
         (["m ~ 0 + x", "y ~ x", "m ~~ y"], {"center": "group"}, "joins deviation scores"),
         ("b ~ y + (1 | g)", {"family": "logit"}, "Separation.*'y->b'"),
     ],

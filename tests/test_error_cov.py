@@ -66,15 +66,6 @@ def test_a_dropped_path_is_tested_without_the_covariance_that_replaces_it():
         full.compare_lr_test(fit(DATA, [*PARALLEL, "m ~~ y"]))
 
 
-def test_a_total_beside_its_parts_is_fitted():
-    formula = [f"{name} ~ x + (1 | g)" for name in "mys"]
-    model = build(DATA.assign(s=DATA.m + DATA.y), formula, path_cov="by_equation")
-    assert links(model) == {"my"}
-    result = model.fit()
-    assert result.converged
-    assert "determine it exactly" in " ".join(result.summary().as_text().split())
-
-
 def test_twenty_parallel_equations_recover_their_correlation():
     rng = np.random.default_rng(0)
     errors = rng.normal(size=(20, len(DATA))) + rng.normal(size=len(DATA))

@@ -192,8 +192,9 @@ def test_a_group_level_outcome_must_have_the_same_values(data):
 def test_the_test_of_fit_compares_with_the_full_system(data):
     model = ["m ~ x", "z ~ x + (1 | g)", "y ~ m"]
     full = ["m ~ x", "z ~ x + (1 | g)", "y ~ m + x + (m | g)", "m ~~ z", "y ~~ z"]
-    statistic = 2 * (build(data, full).fit(reml=False).llf - build(data, model).fit(reml=False).llf)
-    found = fit(data, model).fit_test()
+    larger, own = (build(data, f, error_cov="diagonal").fit(reml=False) for f in (full, model))
+    statistic = 2 * (larger.llf - own.llf)
+    found = fit(data, model, error_cov="diagonal").fit_test()
     assert_allclose([found.statistic, found.df], [statistic, 3], rtol=1e-6)
     assert_allclose(found.pvalue_chi2, stats.chi2.sf(statistic, 3), rtol=1e-5)
     assert found.pvalue < 0.001

@@ -48,7 +48,8 @@ def _unordered_pairs(layout: Layout, system: System) -> list[tuple[int, int]]:
         for j in sorted(set(range(k)) - system.ancestors(k)):
             first, second = layout.outcomes[j], layout.outcomes[k]
             gaussian = first.family == second.family == GAUSSIAN
-            if gaussian and first.deviation == second.deviation:
+            # Without lags, a discrete outcome's paths are unbiased as they are, and far quicker.
+            if (gaussian or system.lagged_outcomes) and first.deviation == second.deviation:
                 pairs.append((k, j))
     return [pair for pair in pairs if pair not in system.error_pairs]
 
@@ -71,20 +72,28 @@ def _is_determined(layout: Layout, summary: Summary, k: int, partners: Sequence[
 
 
 def require_linkable(layout: Layout) -> None:
-    """Refuse a link between errors that the likelihoods cannot join."""
-    outcomes = layout.outcomes
+    """Refuse a link between deviation scores and an ordinary equation."""
     for pair in layout.error_pairs:
-        first, second = (outcomes[k] for k in pair)
-        link = f"'{second.name} ~~ {first.name}'"
-        if {first.family, second.family} != {GAUSSIAN}:
-            raise FormulaError(f"{link} needs two Gaussian equations; others have no error term.")
+        first, second = (layout.outcomes[k] for k in pair)
         if first.deviation != second.deviation:
-            raise FormulaError(f"{link} joins deviation scores to an equation with an intercept.")
+            raise FormulaError(
+                f"'{second.name} ~~ {first.name}' joins deviation scores to an equation with an "
+                "intercept. Remove the line, or put both equations on deviation scores: write "
+                '"0 +" in each and pass center="group".'
+            )
 
 
 def require_identified_errors(layout: Layout, system: System) -> None:
     """Refuse error covariances that the data cannot tell from the paths."""
     equations = system.equations
+    for k, j in layout.error_pairs:
+        families = layout.outcomes[k].family, layout.outcomes[j].family
+        if GAUSSIAN not in families and equations[k].reads(equations[j]):
+            raise FormulaError(
+                f"'{equations[j].name} ~~ {equations[k].name}' joins two outcomes that are not "
+                "Gaussian and that a path joins too, which mlpath cannot tell apart. Remove the "
+                "line, or the path."
+            )
     if layout.error_pairs and not _identified(layout, system, layout.error_pairs):
         ordered = [(k, j) for k, j in layout.error_pairs if equations[k].reads(equations[j])]
         links = (f"{equations[j].name} ~~ {equations[k].name}" for k, j in ordered)

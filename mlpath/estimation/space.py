@@ -82,14 +82,16 @@ class Space:
         return _symmetric(change[..., self.error_part], self.error_entries, self.equations)
 
     def psi(self, theta: Array) -> Array:
-        psi = np.eye(self.equations)
+        """Ψ; leading axes of `theta` are kept."""
+        psi = np.zeros((*theta.shape[:-1], 1, 1)) + np.eye(self.equations)
         rows, columns = self.error_entries
-        psi[rows, columns] = psi[columns, rows] = theta[self.error_part]
+        psi[..., rows, columns] = psi[..., columns, rows] = theta[..., self.error_part]
         return psi
 
     def pack(self, tau: Array, psi: Array, rest: Array | tuple[()] = ()) -> Array:
-        """θ from the matrices and the unconstrained parameters."""
-        return np.concatenate([tau[*self.tau_entries], psi[*self.error_entries], rest])
+        """θ from the matrices and the unconstrained parameters; leading axes are kept."""
+        parts = [tau[..., *self.tau_entries], psi[..., *self.error_entries], rest]
+        return np.concatenate(parts, axis=-1)
 
     def as_matrices(self, gradient: Array) -> tuple[Array, Array]:
         """A gradient in θ as symmetric G for τ and for Ψ, so that the change is tr(G dτ)."""

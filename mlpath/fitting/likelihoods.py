@@ -1,9 +1,12 @@
 """The likelihood that serves each kind of model."""
 
 from mlpath.design.model_design import Design
-from mlpath.estimation.generalized import Generalized
+from mlpath.estimation.correlated_errors import ConditionalModel, without_discrete_links
+from mlpath.estimation.generalized import Generalized, separated
 from mlpath.estimation.likelihood import Likelihood
 from mlpath.estimation.reduction import Reduced
+from mlpath.estimation.reparameterised import Reparameterised
+from mlpath.estimation.rows import RowSystem
 from mlpath.estimation.several_factors import SeveralFactors
 from mlpath.estimation.two_level import TwoLevel
 
@@ -14,11 +17,30 @@ def likelihood_of(design: Design, reml: bool, quadrature: int | None) -> Likelih
         return TwoLevel(system, reml)
     if design.layout.gaussian:
         return SeveralFactors(system, reml)
-    return Generalized(system, quadrature)
+    unlinked = without_discrete_links(system)
+    if unlinked.space == system.space:
+        return Generalized(system, quadrature)
+    return _with_discrete_links(system, unlinked, quadrature)
+
+
+def _with_discrete_links(system: RowSystem, unlinked: RowSystem, nodes: int | None) -> Likelihood:
+    """The conditional model's likelihood in the marginal parameters, from independent errors."""
+    model = ConditionalModel(system)
+    discrete = (e for e in model.system.equations if e.family != "gaussian")
+    if nodes is None and any(separated(e.outcome, e.fixed, e.family) is not None for e in discrete):
+        # An outcome's own descendant brings it among its columns. Only the map keeps that model
+        # finite, so the kernel's pilot fit could not choose the nodes.
+        nodes = Generalized(unlinked).nodes
+    guess = Generalized(unlinked, 1)
+    theta, space = guess.start(), guess.space
+    start = model.space.pack(space.tau(theta), space.psi(theta), theta[space.variances :])
+    return Reparameterised(Generalized(model.system, nodes), model, start)
 
 
 def quadrature_of(likelihood: Likelihood) -> tuple[int | None, bool]:
     """The nodes per dimension, and whether no finer grid could confirm them."""
+    if isinstance(likelihood, Reparameterised):
+        likelihood = likelihood.kernel
     if isinstance(likelihood, Generalized):
         return likelihood.nodes, likelihood.nodes_capped
     return None, False

@@ -1,0 +1,118 @@
+"""What an error is for a binary or count outcome, and how well the outcome reveals it.
+
+Such an equation's error is a standard normal deviate z, so its variance in Ψ is 1. A binary outcome
+is 1 when z is high enough: a Gaussian copula, which for a probit is the usual latent response. A
+count has the part of z that other errors predict as a shock to its log rate, and the rest as its
+Poisson quantile. Either way the outcome's mean is what its own linear predictor says.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special, stats
+from scipy.interpolate import CubicSpline
+from scipy.sparse.csgraph import connected_components
+
+from mlpath.arrays import Array
+from mlpath.estimation.generalized import FAMILIES
+
+# A logistic distribution function is within 0.01 of the normal one with this deviation.
+_LATENT_DEVIATIONS = {"probit": 1.0, "logit": 1.702}
+_NODES, _WEIGHTS = special.roots_hermitenorm(15)
+_WEIGHTS /= _WEIGHTS.sum()
+# Keeps a regression on the linear predictor defined where that is constant.
+_LEAST_VARIANCE = 1e-2
+_LOG_RATES = np.linspace(-12, 7, 96)
+# Above this mean a count is normal for every purpose, and its exact quantile is slow.
+_NORMAL_COUNT = 1e6
+
+
+def conditioning_sets(families: Sequence[str], linked: Array) -> list[Array]:
+    """For each equation, the others on whose errors the joint density conditions it.
+
+    Within each connected set of the (K, K) `linked`, the Gaussian equations come first and jointly,
+    then the binary ones, then the counts.
+    """
+    kinds = np.array([(family != "gaussian") + (family == "poisson") for family in families])
+    ranks = kinds * len(kinds) + np.arange(len(kinds))
+    sets = connected_components(linked, directed=False)[1]
+    return [
+        np.flatnonzero((sets == sets[k]) & (ranks < ranks[k]) & (kind > 0))
+        for k, kind in enumerate(kinds)
+    ]
+
+
+def shock_scale(family: str, mean: float) -> float:
+    """The change in the linear predictor that one unit of z stands for, given the mean outcome.
+
+    For a count, it makes Ψ's correlation that of the count's own residual at the mean rate.
+    """
+    return mean**-0.5 if family == "poisson" else _LATENT_DEVIATIONS[family]
+
+
+def score(family: str, outcome: Array) -> Array:
+    """The outcome on the scale on which it predicts other equations' errors."""
+    return np.log(outcome + 0.5) if family == "poisson" else outcome
+
+
+class Residual(NamedTuple):
+    """d = score − intercept − slope × η, which is uncorrelated with η and stands in for the error.
+
+    `loading` is cov(d, z).
+    """
+
+    intercept: Array
+    slope: Array
+    variance: Array
+    loading: Array
+
+
+def linear_residual(family: str, centre: Array, variance: Array) -> Residual:
+    """The regression of an outcome's score on a normal linear predictor with these moments."""
+    deviation = np.sqrt(variance + _LEAST_VARIANCE)
+    eta = centre[..., None] + deviation[..., None] * _NODES
+    means, variances, loadings = _score_moments(family, eta)
+    mean, explained = means @ _WEIGHTS, means @ (_WEIGHTS * _NODES)
+    left = means - mean[..., None] - explained[..., None] * _NODES
+    slope = explained / deviation
+    return Residual(
+        mean - slope * centre, slope, (variances + left**2) @ _WEIGHTS, loadings @ _WEIGHTS
+    )
+
+
+def quantile(family: str, eta: Array, deviate: Array) -> Array:
+    """The outcome that lies as far into its distribution as a standard normal deviate does."""
+    mean, chance = FAMILIES[family].mean(eta), special.ndtr(deviate)
+    if family != "poisson":
+        return (chance > 1 - mean).astype(float)
+    exact = stats.poisson.ppf(np.clip(chance, 1e-15, 1 - 1e-15), np.minimum(mean, _NORMAL_COUNT))
+    return np.where(mean < _NORMAL_COUNT, exact, np.round(mean + np.sqrt(mean) * deviate))
+
+
+def _score_moments(family: str, eta: Array) -> tuple[Array, Array, Array]:
+    """Given η, the score's mean, its variance and its covariance with z."""
+    if family != "poisson":
+        mean = FAMILIES[family].mean(eta)
+        return mean, mean * (1 - mean), _density_at(mean)
+    means, variances, loadings = _count_moments()(np.clip(eta, *_LOG_RATES[[0, -1]]))
+    beyond = np.maximum(eta - _LOG_RATES[-1], 0)
+    return means + beyond, np.exp(variances - beyond), np.exp(loadings - beyond / 2)
+
+
+@cache
+def _count_moments() -> CubicSpline:
+    """A count's three moments, the last two as logarithms, as smooth functions of its log rate."""
+    counts, rates = np.arange(1400)[:, None], np.exp(_LOG_RATES)
+    chances, scores = stats.poisson.pmf(counts, rates), score("poisson", counts)
+    means = np.sum(chances * scores, axis=0)
+    variances = np.sum(chances * (scores - means) ** 2, axis=0)
+    thresholds = _density_at(stats.poisson.sf(counts[:-1], rates))
+    loadings = np.sum(np.diff(scores, axis=0) * thresholds, axis=0)
+    return CubicSpline(_LOG_RATES, [means, np.log(variances), np.log(loadings)], axis=1)
+
+
+def _density_at(chance: Array) -> Array:
+    """The normal density at the quantile of a chance."""
+    return np.exp(-(special.ndtri(chance) ** 2) / 2) / np.sqrt(2 * np.pi)
