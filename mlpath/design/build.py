@@ -85,7 +85,8 @@ def draft_design(
 
 def finish_design(design: Design, summary: Summary) -> Design:
     """Complete a draft with what its moments show, and check it."""
-    design.layout = link_errors(mark_deviation_scores(design.layout, summary), design.specification)
+    layout = mark_deviation_scores(design.layout, summary)
+    design.layout = link_errors(layout, design.specification, summary)
     design.centres, design.summary = summary.centres, summary
     checks.require_identified(design)
     return design

@@ -201,7 +201,7 @@ class Design:
             other.summary = self.summary
             return other
         outcomes = [self.layout.outcomes[k] for k in self.layout.individual]
-        needed = {r.within for r in self.layout.coefficients if r.centring == "group"}
+        needed = set(self.layout.group_centred)
         needed |= {(outcome.name,) for outcome in outcomes if outcome.deviation}
         means = {column: self.centres.by_group[column] for column in needed}
         other.centres = replace(self.centres, by_group=means)

@@ -57,7 +57,7 @@ class NewData:
         texts = {design.layout.sources[p][0] for r in regressors for p in (*r.within, *r.between)}
         inputs = list(self._inputs([design.expressions[text] for text in sorted(texts)]))
         needed = {name for name in factors if name in self.groupings}
-        if any(regressor.centring == "group" for regressor in regressors):
+        if any(regressor.group_centred for regressor in regressors):
             needed.add(self._grouping(groups, "Group centring").name)
         table, names, lags = self.table, [], []
         for source in inputs:
