@@ -17,6 +17,9 @@ _BUILT_IN = TRANSFORMS | {"bs": bs, "ns": ns}
 _FROM_R = {
     "factor": "R's factor() is C().",
     "relevel": "R's relevel() is C(f, Treatment('level')).",
+    "ifelse": "R's ifelse() is np.where().",
+    "c": "R's c(1, 2) is [1, 2].",
+    "s": "For mgcv's s(), choose the spline's size, as in ns(x, 4).",
     "sqrt": "NumPy's is np.sqrt().",
     "offset": "Offsets are not supported; a Gaussian outcome can be written I(y - offset).",
 }

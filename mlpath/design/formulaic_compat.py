@@ -1,6 +1,6 @@
 """The only module that reaches into formulaic: evaluating, encoding and keeping full rank."""
 
-import warnings
+import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from formulaic import ModelSpec
-from formulaic.errors import DataMismatchWarning
 from formulaic.materializers import FormulaMaterializer
 from formulaic.materializers.types import EvaluatedFactor, FactorValues
 from formulaic.materializers.types.factor_values import FactorValuesMetadata
@@ -18,7 +17,7 @@ from formulaic.utils.cast import as_columns
 from formulaic.utils.stateful_transforms import stateful_eval
 
 from mlpath.arrays import Array
-from mlpath.errors import DataError
+from mlpath.errors import DataError, listing
 
 
 @cache
@@ -65,19 +64,31 @@ class Evaluated:
         """A categorical factor's columns by name, with one value per level."""
         encoder = self._metadata.encoder or C(levels).__formulaic_metadata__.encoder
         values = pd.Series(pd.Categorical(levels, categories=levels))
-        with warnings.catch_warnings():
-            warnings.simplefilter("error", DataMismatchWarning)
-            try:
-                encoded = encoder(values, reduced, [], {}, _spec())
-            except DataMismatchWarning:
-                raise DataError(f"'{name}' has values that its `levels` leave out.") from None
-            except (ValueError, TypeError, IndexError) as error:
-                raise DataError(f"Cannot encode '{name}': {error}") from error
+        try:
+            # formulaic only warns of these, and a warnings filter is shared by all threads.
+            named = _named_levels(encoder)
+            left_out = [] if named is None else [each for each in levels if each not in named]
+            encoded = None if left_out else encoder(values, reduced, [], {}, _spec())
+        except (ValueError, TypeError, IndexError) as error:
+            raise DataError(f"Cannot encode '{name}': {error}") from error
+        if encoded is None:
+            raise DataError(
+                f"'{name}' has values that its `levels` leave out: {listing(left_out)}. Add them, "
+                "or drop their rows."
+            )
         label = encoded.__formulaic_metadata__.get_format()
         table = encoded.__wrapped__
         matrix = np.ascontiguousarray(table.to_numpy(float).T)
         fields = (label.format(name=name, field=field) for field in table.columns)
         return dict(zip(fields, matrix, strict=True))
+
+
+def _named_levels(encoder: Any) -> set[Any] | None:
+    """The `levels` that were given to C()."""
+    if getattr(encoder, "__qualname__", None) != "C.<locals>.encoder":
+        return None
+    levels = inspect.getclosurevars(encoder).nonlocals["levels"]
+    return None if levels is None else set(levels)
 
 
 def full_rank_products(

@@ -26,7 +26,7 @@ class GroupTable:
         """Find the table's key: the finest factor whose columns it has, or else its index."""
         keyed = [g for g in groupings if all(name in table for name in g.labels.names)]
         grouping = max(keyed, key=len, default=groupings[0])
-        index, names = table.frame.index, grouping.labels.names
+        index, names = table.index, grouping.labels.names
         if keyed:
             keys = [table[name] for name in names]
         elif index.nlevels == len(names) and not _numbers_rows(table, grouping.labels):

@@ -9,6 +9,7 @@ import pandas as pd
 from pandas.api import types
 
 from mlpath.arrays import Array
+from mlpath.design.polars_columns import from_polars
 from mlpath.errors import DataError, listing
 
 _NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
@@ -17,32 +18,35 @@ _NO_VALUE = {"", ".", "-", "?", "na", "n/a", "nan", "none", "null", "#n/a", "#nu
 
 
 class Table:
-    """A frame whose columns and index levels are read by name and by position."""
+    """A frame whose columns and index levels are read by name and by position.
+
+    A polars frame's columns are converted as they are asked for.
+    """
 
     def __init__(self, data: Any, argument: str) -> None:
-        if type(data).__module__.startswith("polars"):
-            data = data.lazy().collect()
-        if hasattr(data, "npartitions"):
-            raise DataError(f"Here {argument} must be in memory. Call .compute() on it first.")
-        if hasattr(data, "to_pandas"):
-            data = data.to_pandas()
-        if not isinstance(data, pd.DataFrame | pd.Series | Mapping):
-            raise DataError(f"{argument} must be a data frame, not {type(data).__name__}.")
-        try:
-            frame = pd.DataFrame(data)
-        except ValueError as error:
-            raise DataError(f"{argument} must hold columns of one length: {error}.") from None
-        self.frame, self.argument = frame, argument
-        self.columns = [str(name) for name in frame.columns.tolist()]
-        self._levels = [name if name is None else str(name) for name in frame.index.names]
-        self._by_position = frame.reset_index(drop=True)
+        self.argument = argument
+        if type(data).__module__.startswith("polars") and hasattr(data, "lazy"):
+            self._data = data.lazy().collect()
+            self.index = pd.RangeIndex(len(self._data))
+        else:
+            frame = _as_pandas(data, argument)
+            self._data, self.index = frame.reset_index(drop=True), frame.index
+        self.columns = [str(name) for name in self._data.columns]
+        self._levels = [name if name is None else str(name) for name in self.index.names]
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        """All the columns, on the user's index."""
+        if isinstance(self._data, pd.DataFrame):
+            return self._data.set_axis(self.index)
+        return pd.DataFrame({name: self[name] for name in self.columns}, self.index, copy=False)
 
     @property
     def names(self) -> list[str]:
         return self.columns + [name for name in self._levels if name is not None]
 
     def __len__(self) -> int:
-        return len(self.frame)
+        return len(self.index)
 
     def __contains__(self, name: str) -> bool:
         return name in self.columns or name in self._levels
@@ -50,9 +54,23 @@ class Table:
     def __getitem__(self, name: str) -> pd.Series:
         if self.columns.count(name) > 1:
             raise DataError(f"{self.argument} has several columns named '{name}'. Keep one.")
-        if name in self.columns:
-            return self._by_position[self.frame.columns[self.columns.index(name)]]
-        return pd.Series(self.frame.index.get_level_values(self._levels.index(name)), name=name)
+        if name not in self.columns:
+            return pd.Series(self.index.get_level_values(self._levels.index(name)), name=name)
+        column = self._data[self._data.columns[self.columns.index(name)]]
+        return column if isinstance(column, pd.Series) else from_polars(column)
+
+
+def _as_pandas(data: Any, argument: str) -> pd.DataFrame:
+    if hasattr(data, "npartitions"):
+        raise DataError(f"Here {argument} must be in memory. Call .compute() on it first.")
+    if hasattr(data, "to_pandas"):
+        data = data.to_pandas()
+    if not isinstance(data, pd.DataFrame | pd.Series | Mapping):
+        raise DataError(f"{argument} must be a data frame, not {type(data).__name__}.")
+    try:
+        return pd.DataFrame(data)
+    except ValueError as error:
+        raise DataError(f"{argument} must hold columns of one length: {error}.") from None
 
 
 def read_group_data(group_data: Any) -> list[Table]:

@@ -1,7 +1,6 @@
 """Right sides: formulaic's terms, and lme4's bars."""
 
 import re
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -49,16 +48,14 @@ def parse_terms(text: str, others: Sequence[str] = ()) -> tuple[Term, ...]:
         "__formulaic_variables_available__": [quoting.stand_in(name) for name in others if dotted]
     }
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Python's remarks on code that is refused later.
-            tokens = list(_PARSER.get_tokens_from_formula(hidden, context=context))
-            for token in tokens:
-                if token.kind is Token.Kind.NAME:
-                    token.token = quoting.stand_in(quoting.name(token.token))
-            tree = _PARSER.get_ast_from_tokens(tokens, context=context)
-            _refuse_explosion(tree, len(others), text)
-            found = _PARSER.get_terms_from_ast(tree, context=context).root
-            terms = [_term(term.factors, quoting) for term in found]
+        tokens = list(_PARSER.get_tokens_from_formula(hidden, context=context))
+        for token in tokens:
+            if token.kind is Token.Kind.NAME:
+                token.token = quoting.stand_in(quoting.name(token.token))
+        tree = _PARSER.get_ast_from_tokens(tokens, context=context)
+        _refuse_explosion(tree, len(others), text)
+        found = _PARSER.get_terms_from_ast(tree, context=context).root
+        terms = [_term(term.factors, quoting) for term in found]
     except FormulaError:
         raise
     except Exception as error:

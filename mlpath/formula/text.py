@@ -15,9 +15,14 @@ _CLOSER = {"(": ")", "[": "]", "{": "}"}
 _LINE = re.compile(r"\S(?:[^\r\n]*[-+*:~/]\s+|[^\r\n]*[\r\n]\s*(?=[-+*:]))*[^\r\n]*")
 
 
+def blank_quotes(text: str) -> str:
+    """The text at the same length, with its strings and back-quoted names blanked."""
+    return _QUOTED.sub(lambda match: "_" * len(match[0]), text)
+
+
 def outline(text: str) -> str:
     """The text at the same length, with everything inside quotes and brackets blanked."""
-    flat = _QUOTED.sub(lambda match: "_" * len(match[0]), text)
+    flat = blank_quotes(text)
     if stray := re.search("[`'\"]", flat):
         raise FormulaError(f"The quote {stray[0]} in '{text.strip()}' is never closed.")
     expected: list[str] = []
