@@ -16,7 +16,7 @@ from mlpath.design.tables import plain
 from mlpath.effects.graph import expression_of
 from mlpath.effects.scenario import altered
 from mlpath.errors import DataError, FormulaError
-from mlpath.estimation.generalized import FAMILIES
+from mlpath.estimation import discrete_errors
 from mlpath.estimation.space import matrix_root
 from mlpath.formula.expressions import Lag
 from mlpath.inference.estimates import Estimates
@@ -54,7 +54,7 @@ def simulate(design: Design, estimates: Estimates, rng: np.random.Generator) -> 
                 f"The simulated counts of '{layout.outcomes[k].name}' explode. A count that feeds "
                 "back needs its logarithm, as in np.log1p(lag(count))."
             )
-        return eta + errors[k, rows] if family == GAUSSIAN else FAMILIES[family].draw(rng, eta)
+        return outcome_from(design, k, eta, errors[:, rows], estimates.psi)
 
     # The refit behind a between-group effect numbers its equations anew, and adds predictors'.
     lagged, outcomes, equations = set(system.lagged_outcomes), {}, system.equations
@@ -79,6 +79,24 @@ def simulate(design: Design, estimates: Estimates, rng: np.random.Generator) -> 
                     k, altered(design, k, frame, rows, changes), rows
                 )
     return outcomes
+
+
+def outcome_from(design: Design, k: int, eta: Array, errors: Array, psi: Array) -> Array:
+    """Equation k's (..., n) outcomes, from its linear predictor and every equation's errors.
+
+    The (..., K, n) `errors` are N(0, Ψ). A binary or count equation's is a standard normal deviate.
+    """
+    layout, own = design.layout, errors[..., k, :]
+    outcome = layout.outcomes[k]
+    if outcome.family == GAUSSIAN:
+        return eta + own
+    given = discrete_errors.conditioning_sets([o.family for o in layout.outcomes], layout.space)[k]
+    covariances = psi[..., given, k, None]
+    slopes = np.linalg.solve(psi[..., given[:, None], given], covariances)
+    shared = np.sum(slopes * errors[..., given, :], axis=-2)
+    share = np.sum(slopes * covariances, axis=-2)
+    mean = design.centres.overall[outcome.name,]
+    return discrete_errors.realise(outcome.family, eta, shared, own - shared, share, mean)
 
 
 def columns_with(design: Design, outcomes: Mapping[str, Array]) -> Columns:

@@ -44,9 +44,7 @@ class ConditionalModel:
     def __init__(self, marginal: RowSystem) -> None:
         equations, space = marginal.equations, marginal.space
         self._families = [equation.family for equation in equations]
-        self._given = discrete_errors.conditioning_sets(
-            self._families, space.psi(np.ones(space.variances)) != 0
-        )
+        self._given = discrete_errors.conditioning_sets(self._families, space)
         self._outcome_means = [equation.outcome.mean() for equation in equations]
         self._column_means = np.concatenate([equation.fixed.mean(axis=1) for equation in equations])
         self._fixed_owner = _owners([equation.fixed for equation in equations])

@@ -17,6 +17,7 @@ from scipy.sparse.csgraph import connected_components
 
 from mlpath.arrays import Array
 from mlpath.estimation.generalized import FAMILIES
+from mlpath.estimation.space import Space
 
 # A logistic distribution function is within 0.01 of the normal one with this deviation.
 _LATENT_DEVIATIONS = {"probit": 1.0, "logit": 1.702}
@@ -25,19 +26,19 @@ _WEIGHTS /= _WEIGHTS.sum()
 # Keeps a regression on the linear predictor defined where that is constant.
 _LEAST_VARIANCE = 1e-2
 _LOG_RATES = np.linspace(-12, 7, 96)
-# Above this mean a count is normal for every purpose, and its exact quantile is slow.
+# Above this mean the guess at a count's quantile needs no correction.
 _NORMAL_COUNT = 1e6
 
 
-def conditioning_sets(families: Sequence[str], linked: Array) -> list[Array]:
+def conditioning_sets(families: Sequence[str], space: Space) -> list[Array]:
     """For each equation, the others on whose errors the joint density conditions it.
 
-    Within each connected set of the (K, K) `linked`, the Gaussian equations come first and jointly,
-    then the binary ones, then the counts.
+    Within each set of linked equations, the Gaussian ones come first and jointly, then the binary
+    ones, then the counts.
     """
     kinds = np.array([(family != "gaussian") + (family == "poisson") for family in families])
     ranks = kinds * len(kinds) + np.arange(len(kinds))
-    sets = connected_components(linked, directed=False)[1]
+    sets = connected_components(space.psi(np.ones(space.variances)), directed=False)[1]
     return [
         np.flatnonzero((sets == sets[k]) & (ranks < ranks[k]) & (kind > 0))
         for k, kind in enumerate(kinds)
@@ -82,13 +83,32 @@ def linear_residual(family: str, centre: Array, variance: Array) -> Residual:
     )
 
 
-def quantile(family: str, eta: Array, deviate: Array) -> Array:
-    """The outcome that lies as far into its distribution as a standard normal deviate does."""
-    mean, chance = FAMILIES[family].mean(eta), special.ndtr(deviate)
+def realise(family: str, eta: Array, shared: Array, own: Array, share: Array, mean: float) -> Array:
+    """The outcome whose z is `shared`, the part that other errors predict, plus its `own`.
+
+    `share` is the variance of the first part, and `mean` the outcome's observed mean.
+    """
     if family != "poisson":
-        return (chance > 1 - mean).astype(float)
-    exact = stats.poisson.ppf(np.clip(chance, 1e-15, 1 - 1e-15), np.minimum(mean, _NORMAL_COUNT))
-    return np.where(mean < _NORMAL_COUNT, exact, np.round(mean + np.sqrt(mean) * deviate))
+        return (special.ndtr(-shared - own) < FAMILIES[family].mean(eta)).astype(float)
+    rest = np.sqrt(1 - share)
+    scale = shock_scale(family, mean) / rest
+    rate = FAMILIES[family].mean(eta + scale * shared - scale**2 * share / 2)
+    return _count_quantile(*np.broadcast_arrays(rate, own / rest))
+
+
+def _count_quantile(rate: Array, deviate: Array) -> Array:
+    """A Poisson quantile, by steps from Cornish and Fisher's guess; scipy's search is slower."""
+    guess = np.maximum(np.round(rate + np.sqrt(rate) * deviate + (deviate**2 - 1) / 6), 0)
+    counts, rates, chances = guess.ravel(), rate.ravel(), special.ndtr(deviate).ravel()
+    rising = falling = np.flatnonzero(rates < _NORMAL_COUNT)
+    while len(rising := rising[special.pdtr(counts[rising], rates[rising]) < chances[rising]]):
+        counts[rising] += 1
+    # Below zero the distribution function is NaN, which ends the descent.
+    while len(
+        falling := falling[special.pdtr(counts[falling] - 1, rates[falling]) >= chances[falling]]
+    ):
+        counts[falling] -= 1
+    return counts.reshape(rate.shape)
 
 
 def _score_moments(family: str, eta: Array) -> tuple[Array, Array, Array]:
