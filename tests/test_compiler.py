@@ -126,7 +126,7 @@ def test_centring_covers_dummies_and_products_but_not_moderators(how, centre):
         "x:w->y": centre(x) * w,
         "f[T.b]->y": centre((DATA.f == "b") * 1),
         "f[T.c]->y": centre((DATA.f == "c") * 1),
-        "x:z->y": centre(x * z),
+        "x:z->y": centre(centre(x) * centre(z)),
     }
     assert_columns(build(DATA, "y ~ x + f + x:z + x:w", center=how), expected)
 

@@ -173,7 +173,7 @@ def _require_one_order(first: Design, second: Design, reason: str) -> None:
 
 
 def _identity(layout: Layout, r: Regressor) -> tuple[object, ...]:
-    return layout.outcomes[r.equation].name, frozenset(r.within), frozenset(r.between), r.centring
+    return layout.outcomes[r.equation].name, frozenset(r.column), frozenset(r.between), r.centring
 
 
 def _require_nested_fixed(full: Design, restricted: Design) -> bool:

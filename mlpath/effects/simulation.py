@@ -9,8 +9,7 @@ import pandas as pd
 from mlpath.arrays import Array
 from mlpath.design.columns import Columns, Piece
 from mlpath.design.model_design import Design
-from mlpath.design.prediction import Frame, linear_predictor, with_values
-from mlpath.design.problem import Centres
+from mlpath.design.prediction import Frame, centres_on, linear_predictor, with_values
 from mlpath.design.specification import GAUSSIAN
 from mlpath.design.tables import plain
 from mlpath.effects.graph import expression_of
@@ -150,13 +149,8 @@ def _draw(cov: Array, count: int, rng: np.random.Generator) -> Array:
 
 def _frame_with(design: Design, outcomes: Mapping[str, Array]) -> Frame:
     columns = columns_with(design, outcomes)
-    by_group = dict(design.centres.by_group)
-    for within in {r.within for r in design.layout.coefficients if r.centring == "group"}:
-        if any(columns.pieces[piece] is not design.columns.pieces[piece] for piece in within):
-            by_group[within] = columns.factors[0].means(columns.product(within))
-    return replace(
-        Frame.fitted(design), columns=columns, centres=Centres(by_group, design.centres.overall)
-    )
+    centres = centres_on(design, design.layout.coefficients, columns)
+    return replace(Frame.fitted(design), columns=columns, centres=centres)
 
 
 def _lag_values(
