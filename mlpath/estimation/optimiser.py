@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import Literal, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -16,6 +17,15 @@ _DAMPINGS = (0.0, *(0.03 * 4.0**power for power in range(16)))
 
 # Candidates for the next θ, best first, from a point, its chart and the iteration's number.
 Method = Callable[[Evaluation, Chart, int], Iterable[Array]]
+Verdict = Literal["confirmed", "refined", "unconfirmed"]
+
+
+@runtime_checkable
+class Approximate(Protocol):
+    """A likelihood with an integral that it can only approximate."""
+
+    def check(self, theta: Array) -> Verdict:
+        """Compare an optimum with a better approximation's, and adopt that one if they differ."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +94,11 @@ def minimise(
         point = better
         trace.append(point.deviance)
         on_step()
+    if isinstance(likelihood, Approximate) and (converged or iteration < maxiter):
+        verdict = likelihood.check(point.theta)
+        if verdict == "refined":
+            return minimise(likelihood, method, maxiter - iteration, point.theta, on_step)
+        converged = converged and verdict == "confirmed"
     return Optimum(point, chart, np.array(trace), bool(converged))
 
 

@@ -70,6 +70,8 @@ class Cells:
     random : (Q, N)
     places : (Q, C)
         Where in u each cell's effects are.
+    sorting : (N,)
+        Each row's number in the system.
     edges : (C + 1,)
         The row at which each cell begins, and N.
     nested
@@ -82,6 +84,7 @@ class Cells:
         self.rows = len(equations[0].outcome)
         keys = [system.codes[f] for f in (used if self.nested else used[::-1])]
         sorting, self.edges = _sort_rows(keys, self.rows)
+        self.sorting = sorting
         self.count, self.level_counts = len(self.edges) - 1, system.counts
         self.cell_of = np.repeat(np.arange(self.count), np.diff(self.edges))
 

@@ -4,18 +4,19 @@ import numpy as np
 
 from mlpath.arrays import Array
 from mlpath.estimation.chart import Chart, eigenbasis
-from mlpath.estimation.generalized.approximation import Approximation
+from mlpath.estimation.generalized.approximation import Approximation, Grid
+from mlpath.estimation.generalized.expansion import Expansion
 from mlpath.estimation.likelihood import Derivatives
 from mlpath.estimation.optimiser import TOLERANCE
 
 _BLOCK_FLOATS = 500_000
-# The differencing step, in standard errors. It leaves about five correct digits.
-_STEP = 1e-5
 # The first steps are long ones, and say little of how good the stand-in is.
 _OPENING_STEPS = 3
+# A borrowed Hessian must recover a step from the change in the gradient to within this share.
+_ALIKE = 0.03
 
 
-def stand_ins(point: Approximation) -> Derivatives:
+def stand_ins(point: Expansion) -> Derivatives:
     """The derivatives, with the Hessians of the linear model that holds the weights fixed."""
     cells, space, mode = point.cells, point.cells.space, point.mode
     size, variances = len(point.theta), space.variances
@@ -51,27 +52,38 @@ def _traces(information: Array, entries: Array, multiplicity: Array) -> Array:
     return (sums[a, c, b, d] + sums[a, d, b, c]) * np.outer(multiplicity, multiplicity) / 2
 
 
-def exact_hessian(point: Approximation, expected: Array) -> Array:
-    """Differences of the exact gradient, along steps that keep τ positive semidefinite."""
+def exact_hessian(point: Expansion, expected: Array) -> Array:
+    """Differences of the exact gradient, along steps that keep τ positive semidefinite.
+
+    Laplace's cost far less than expectation propagation's, and serve if they pass a trial step.
+    """
+    if not isinstance(point, Approximation):
+        hessian = _differenced(Approximation(point.mode.model, Grid(), point.mode), expected)
+        steps = _steps(point, expected)
+        change = point.at(point.theta + steps.sum(axis=0)).gradient - point.gradient
+        if np.allclose(np.linalg.lstsq(hessian @ steps.T, change)[0], 1, 0, _ALIKE):
+            return hessian
+    return _differenced(point, expected)
+
+
+def _differenced(point: Expansion, expected: Array) -> Array:
     steps = _steps(point, expected)
-    changes = [
-        Approximation(point.cells, point.rule, point.theta + step, point.mode).gradient
-        - point.gradient
-        for step in steps
-    ]
+    changes = [point.at(point.theta + step).gradient - point.gradient for step in steps]
     hessian = np.linalg.solve(steps, np.reshape(changes, steps.shape))
     return (hessian + hessian.T) / 2
 
 
-def _steps(point: Approximation, expected: Array) -> Array:
+def _steps(point: Expansion, expected: Array) -> Array:
     """A step in θ for each parameter. Those in τ are vv', for v one eigenvector or two summed."""
     space = point.cells.space
-    steps = np.diag(_STEP / np.sqrt(np.maximum(np.diag(expected), 1e-4)))
+    steps = np.diag(point.step / np.sqrt(np.maximum(np.diag(expected), 1e-4)))
     part, (rows, columns) = space.tau_part, space.tau_entries
     values, vectors = eigenbasis(space, space.tau(point.theta))
     squares = vectors[rows] * vectors[columns]
     information = np.einsum("ia,ij,ja->a", squares, expected[part, part], squares)
-    vectors = vectors * np.sqrt(_STEP) / np.maximum(information, 1e-2 / (1 + values) ** 2) ** 0.25
+    vectors = (
+        vectors * np.sqrt(point.step) / np.maximum(information, 1e-2 / (1 + values) ** 2) ** 0.25
+    )
     sums = vectors[:, rows] + vectors[:, columns] * (rows != columns)
     steps[part, part] = (sums[rows] * sums[columns]).T
     return steps
@@ -88,7 +100,7 @@ class Steering:
         self._correction: Array | float = 0.0
         self._gaps: list[float] = []
 
-    def derivatives(self, point: Approximation, rough: Derivatives) -> Derivatives:
+    def derivatives(self, point: Expansion, rough: Derivatives) -> Derivatives:
         derivatives, gap = self._corrected(point, rough)
         if self._too_slow(gap, len(point.theta)):
             self._correction = exact_hessian(point, rough.expected) - rough.observed
@@ -96,7 +108,7 @@ class Steering:
         self._gaps.append(gap)
         return derivatives
 
-    def _corrected(self, point: Approximation, rough: Derivatives) -> tuple[Derivatives, float]:
+    def _corrected(self, point: Expansion, rough: Derivatives) -> tuple[Derivatives, float]:
         derivatives = Derivatives(rough.gradient, rough.observed + self._correction, rough.expected)
         return derivatives, Chart(point.cells.space, point.theta, derivatives).gap
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from numbers import Integral as Whole
 
 import numpy as np
 from scipy.linalg import lapack
@@ -12,13 +11,18 @@ from mlpath.arrays import Array
 from mlpath.errors import FormulaError
 from mlpath.estimation.generalized.cells import Cells
 
+# The two rules without a grid, as numbers of nodes.
+LAPLACE = 1
+PROPAGATION = 0
+
 _LADDER = (5, 7, 9, 11, 15, 21, 31, 45, 65, 101, 151, 201)
-_FEWEST_NODES = 3
 _MOST_DEFAULT_DIMENSIONS = 4
 # By default a grid has at most so many points: on any data, and on data with few enough rows.
 _SMALL_GRID = 225
 _LARGE_GRID = 10_000
 _MOST_ROWS_TIMES_POINTS = 50_000_000
+# A grid that a check has shown to be necessary may be this many times larger.
+_WHEN_NECESSARY = 10
 # Beyond these a request is refused. With more nodes the outer weights underflow.
 _MOST_NODES = 300
 _MOST_POINTS = 200_000
@@ -78,31 +82,35 @@ def find_integrals(cells: Cells) -> list[Integral]:
     return integrals
 
 
-def node_choices(cells: Cells, integrals: list[Integral], nodes: int | None) -> tuple[int, ...]:
-    """The ascending numbers of nodes per dimension to choose from; (1,) is Laplace."""
-    if nodes is not None and (isinstance(nodes, bool) or not isinstance(nodes, Whole) or nodes < 1):
-        raise FormulaError(f"quadrature must be a positive whole number of nodes, not {nodes!r}.")
-    if nodes == 1 or not integrals:
-        return (1,)
-    dimensions = max(len(integral.coefficients) for integral in integrals)
+def node_choices(cells: Cells, dimensions: int, nodes: int | None) -> tuple[int, ...]:
+    """The ascending numbers of nodes per dimension to choose from."""
+    if nodes == LAPLACE or not dimensions:
+        return (LAPLACE,)
     if nodes is not None:
-        _require_feasible(cells, int(nodes), dimensions)
+        _require_feasible(int(nodes), dimensions)
         return (int(nodes),)
-    if not cells.nested or dimensions > _MOST_DEFAULT_DIMENSIONS:
-        return (1,)
+    if dimensions > _MOST_DEFAULT_DIMENSIONS:
+        return (PROPAGATION,)
     points = max(_SMALL_GRID, min(_LARGE_GRID, _MOST_ROWS_TIMES_POINTS // cells.rows))
-    return tuple(count for count in _LADDER if count**dimensions <= points) or (_FEWEST_NODES,)
+    grids = tuple(count for count in _LADDER if count**dimensions <= points)
+    return grids if grids and cells.nested else (PROPAGATION, *grids)
 
 
-def _require_feasible(cells: Cells, nodes: int, dimensions: int) -> None:
-    if not cells.nested:
-        raise FormulaError(
-            f"quadrature={nodes} needs one grouping factor or nested ones: with crossed factors "
-            "the likelihood does not split into small integrals. Use quadrature=1 (Laplace)."
-        )
-    if nodes > _MOST_NODES or nodes**dimensions > _MOST_POINTS:
-        most = min(_MOST_NODES, int(_MOST_POINTS ** (1 / dimensions)))
+def finer(nodes: int) -> int:
+    """The number of nodes that checks another."""
+    return next((count for count in _LADDER if count > nodes), _MOST_NODES)
+
+
+def affordable(cells: Cells, dimensions: int, nodes: int) -> bool:
+    """Whether the default goes on to a grid beyond its choices, once it has proved necessary."""
+    points = min(_MOST_POINTS, _WHEN_NECESSARY * _MOST_ROWS_TIMES_POINTS // cells.rows)
+    return nodes in _LADDER and nodes**dimensions <= max(points, _WHEN_NECESSARY * _SMALL_GRID)
+
+
+def _require_feasible(nodes: int, dimensions: int) -> None:
+    most = min(_MOST_NODES, int(_MOST_POINTS ** (1 / dimensions)))
+    if nodes > most:
         raise FormulaError(
             f"quadrature={nodes} asks for a grid of {nodes}^{dimensions} points in every group, "
-            f"which is too large. Use at most quadrature={most}, or fewer random coefficients."
+            f"which is too large. Use at most quadrature={most}, or leave `quadrature` out."
         )

@@ -1,28 +1,24 @@
-"""The likelihood that the optimiser sees, and the choice of how many nodes it uses."""
+"""The likelihood that the optimiser sees, and the pilot fit that chooses how to integrate."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 
 from mlpath.arrays import Array
 from mlpath.estimation.chart import Chart
-from mlpath.estimation.generalized.approximation import Approximation, Rule
+from mlpath.estimation.generalized.approximation import Approximation, Grid
 from mlpath.estimation.generalized.cells import Cells
+from mlpath.estimation.generalized.expansion import Expansion
 from mlpath.estimation.generalized.families import Family
 from mlpath.estimation.generalized.hessians import Steering, exact_hessian, stand_ins
-from mlpath.estimation.generalized.integrals import find_integrals, node_choices
-from mlpath.estimation.generalized.modes import Mode
+from mlpath.estimation.generalized.integrals import LAPLACE
+from mlpath.estimation.generalized.modes import Conditional
+from mlpath.estimation.generalized.rules import Rules
 from mlpath.estimation.likelihood import Derivatives, Evaluation, Posterior, Profile
-from mlpath.estimation.optimiser import minimise, newton
+from mlpath.estimation.optimiser import Verdict, minimise, newton
 from mlpath.estimation.rows import RowSystem
 
-# Nodes are enough when more of them move the groups' deviances by less than this in all. Beyond
-# a thousand groups it grows with their root, which holds the error in standard errors steady.
-_ACCURACY = 1e-3
-_GROUPS_AT_FULL_ACCURACY = 1_000
 # A pilot fit stops with this much deviance left to gain, and checks its nodes every few steps.
 _PILOT_GAP = 0.1
 _PILOT_STEPS = 5
@@ -33,12 +29,11 @@ _START_VARIANCE = 0.4
 class Point:
     """The likelihood at one θ."""
 
-    def __init__(self, search: "FixedRule", approximation: Approximation) -> None:
+    def __init__(self, search: "FixedRule", approximation: Expansion) -> None:
         self._search, self._approximation = search, approximation
         self.theta, self.deviance = approximation.theta, approximation.deviance
         self.gamma = self.theta[search.space.variances :]
-        # What error the modes have left reaches the deviance through the weights.
-        self.noise = approximation.mode.noise + 1e-12 * approximation.cells.effect_count
+        self.noise = approximation.noise
 
     def derivatives(self) -> Derivatives:
         return self._derivatives
@@ -61,29 +56,26 @@ class Point:
     @cached_property
     def _derivatives(self) -> Derivatives:
         # Only points that a search has accepted get here, so the next modes start from these.
-        self._search.last_mode = self._approximation.mode
+        self._search.last = self._approximation
         return self._search.steering.derivatives(self._approximation, self._stand_ins)
 
 
 class FixedRule:
     """The likelihood under one rule, with what a search has learnt so far to speed it up."""
 
-    def __init__(self, cells: Cells, rule: Rule, start: Array, near: Mode | None = None) -> None:
-        self.cells, self.rule, self.space, self._start = cells, rule, cells.space, start
-        self.last_mode, self.steering = near, Steering()
+    def __init__(self, nodes: int, first: Expansion) -> None:
+        self.nodes, self.space, self._start = nodes, first.cells.space, first.theta
+        self.last, self.steering = first, Steering()
 
     def start(self) -> Array:
         self.steering = Steering()
         return self._start.copy()
 
     def evaluate(self, theta: Array) -> Point:
-        return Point(self, Approximation(self.cells, self.rule, theta, self.last_mode))
+        return Point(self, self.approximation(theta))
 
-
-@dataclass(frozen=True)
-class _Choice:
-    likelihood: FixedRule
-    accurate: bool
+    def approximation(self, theta: Array) -> Expansion:
+        return self.last if np.array_equal(theta, self.last.theta) else self.last.at(theta.copy())
 
 
 class Generalized:
@@ -92,73 +84,65 @@ class Generalized:
     Parameters
     ----------
     nodes
-        Gauss-Hermite nodes per dimension; 1 is Laplace's approximation. By default a rough
-        pilot fit finds how many are enough, wherever quadrature is affordable.
+        Gauss-Hermite nodes per dimension; 1 is Laplace's approximation, and 0 is expectation
+        propagation alone. By default a rough pilot fit finds how many are enough.
+
+    Attributes
+    ----------
+    nodes_capped
+        Whether the finest rule that the default can afford left its optimum unconfirmed.
     """
 
     def __init__(self, system: RowSystem, nodes: int | None = None) -> None:
-        self._cells = Cells(system)
-        self.space = self._cells.space
-        self._integrals = find_integrals(self._cells)
-        self._choices = node_choices(self._cells, self._integrals, nodes)
-        self._automatic = nodes is None
+        self._rules = Rules(system, nodes)
+        self.space = self._rules.cells.space
+        self._automatic = nodes is None and self._rules.choices != (LAPLACE,)
+        self.nodes_capped = False
 
     @property
     def nodes(self) -> int:
-        return self._choice.likelihood.rule.nodes
-
-    @property
-    def nodes_capped(self) -> bool:
-        """Whether the default took the largest grid it can afford, with no finer one to check."""
-        return self._automatic and not self._choice.accurate
+        return self._search.nodes
 
     def start(self) -> Array:
-        return self._choice.likelihood.start()
+        return self._search.start()
 
     def evaluate(self, theta: Array) -> Point:
-        return self._choice.likelihood.evaluate(theta)
+        return self._search.evaluate(theta)
+
+    def check(self, theta: Array) -> Verdict:
+        """Check an optimum against a finer rule, unless the caller chose the nodes."""
+        if not self._automatic:
+            return "confirmed"
+        rules, point = self._rules, self._search.approximation(theta)
+        needed = rules.needed(self.nodes, point)
+        self.nodes_capped = needed is None
+        if needed is None:
+            return "unconfirmed"
+        if needed == self.nodes:
+            return "confirmed"
+        self._search = FixedRule(needed, rules.apply(needed, point))
+        return "refined"
 
     @cached_property
-    def _choice(self) -> _Choice:
-        cells, choices = self._cells, self._choices
-        search = FixedRule(cells, Rule(), _first_guess(cells))
-        if choices == (1,):
-            return _Choice(search, accurate=True)
-        for pilots in range(_PILOT_ROUNDS):
+    def _search(self) -> FixedRule:
+        rules = self._rules
+        model = Conditional(rules.cells, _first_guess(rules.cells))
+        search = FixedRule(LAPLACE, Approximation(model, Grid()))
+        if rules.choices == (LAPLACE,):
+            return search
+        for _ in range(_PILOT_ROUNDS):
             # Laplace only opens: in tiny groups its own optimum can be far from the true one.
-            found = minimise(search, _roughly, maxiter=_PILOT_STEPS if pilots else 2)
-            theta, nodes = found.point.theta, search.rule.nodes
-            tau = self.space.tau(theta)[np.ix_(cells.order, cells.order)]
-            rule = Rule(choices[0], tuple(integral.pivoted(tau) for integral in self._integrals))
-            laplace = Approximation(cells, Rule(), theta, search.last_mode)
-            rule, accurate = _enough_nodes(laplace, rule, choices)
-            choices = choices[choices.index(rule.nodes) :]
-            search = FixedRule(cells, rule, theta, laplace.mode)
-            if len(choices) == 1 or (rule.nodes == nodes and found.chart.gap < _PILOT_GAP):
+            steps = 2 if search.nodes == LAPLACE else _PILOT_STEPS
+            rough = minimise(search, _roughly, maxiter=steps).chart.gap < _PILOT_GAP
+            before, nodes = search.nodes, rules.enough(search.last, search.nodes)
+            search = FixedRule(nodes, rules.apply(nodes, search.last))
+            if nodes == rules.choices[-1] or (nodes == before and rough):
                 break
-        return _Choice(search, accurate)
+        return search
 
 
 def _roughly(point: Evaluation, chart: Chart, iteration: int) -> Iterable[Array]:
     return newton(point, chart, iteration) if chart.gap >= _PILOT_GAP else ()
-
-
-def _enough_nodes(point: Approximation, rule: Rule, choices: tuple[int, ...]) -> tuple[Rule, bool]:
-    """The first choice that the next one confirms, or else the last; and which it was."""
-    groups = point.cells.factors[0].count
-    allowed = _ACCURACY * np.sqrt(max(groups / _GROUPS_AT_FULL_ACCURACY, 1))
-
-    def deviances(nodes: int) -> Array:
-        quadratures = point.quadratures(replace(rule, nodes=nodes))
-        return np.array([quadrature.deviances() for quadrature in quadratures])
-
-    coarse = deviances(choices[0])
-    for nodes, more in pairwise(choices):
-        fine = deviances(more)
-        if np.abs(fine - coarse).sum() < allowed:
-            return replace(rule, nodes=nodes), True
-        coarse = fine
-    return replace(rule, nodes=choices[-1]), False
 
 
 def _first_guess(cells: Cells) -> Array:

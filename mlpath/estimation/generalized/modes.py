@@ -16,12 +16,12 @@ _ROUNDING = 2e-14
 
 
 class Conditional:
-    """The model at one θ, as a function of the random effects."""
+    """The model at one θ, as a function of the random effects; `offset` is added to η."""
 
-    def __init__(self, cells: Cells, theta: Array) -> None:
+    def __init__(self, cells: Cells, theta: Array, offset: Array | float = 0.0) -> None:
         if not np.isfinite(theta).all():
             raise np.linalg.LinAlgError("The parameters are not finite.")
-        self.cells, self.offset = cells, cells.fixed_part(theta)
+        self.cells, self.theta, self.offset = cells, theta, cells.fixed_part(theta) + offset
         space, gaussian = cells.space, np.ix_(cells.gaussian, cells.gaussian)
         tau = space.tau(theta)[np.ix_(cells.order, cells.order)]
         self.roots = [matrix_root(tau[factor.span, factor.span]) for factor in cells.factors]
@@ -59,6 +59,8 @@ class Conditional:
 class Mode:
     """A candidate for the mode, with the rows' log-probabilities expanded around it.
 
+    The expansions are Taylor's, unless (2, K, N) `sites` give their slopes at η = 0 and weights.
+
     Attributes
     ----------
     effects, dual
@@ -69,7 +71,9 @@ class Mode:
         Minus twice the log-probability of the outcomes given u, plus that penalty.
     """
 
-    def __init__(self, model: Conditional, effects: Array, dual: Array) -> None:
+    def __init__(
+        self, model: Conditional, effects: Array, dual: Array, sites: Array | None = None
+    ) -> None:
         self.model, self.effects, self.dual = model, effects, dual
         cells = model.cells
         self.eta = model.offset + cells.random_part(effects)
@@ -83,7 +87,10 @@ class Mode:
         for k, family in cells.families.items():
             rows = cells.outcomes[k], self.eta[k]
             self.log_kernels[k] = family.log_kernel(*rows)
-            self.scores[k], self.weights[k], self.weight_slopes[k] = family.expansion(*rows)
+            if sites is None:
+                self.scores[k], self.weights[k], self.weight_slopes[k] = family.expansion(*rows)
+            else:
+                self.scores[k], self.weights[k] = sites[0, k] - sites[1, k] * rows[1], sites[1, k]
         terms = np.array([model.constant, squares, -2 * self.log_kernels.sum(), dual @ effects])
         self.deviance = float(terms.sum())
         self.noise = _ROUNDING * (float(np.abs(terms).sum()) + cells.rows)
