@@ -23,7 +23,15 @@ from mlpath.design.build import (
 )
 from mlpath.design.evaluator import Evaluator, Memory, statistic_of
 from mlpath.design.model_design import Design
-from mlpath.design.partitions import Reader, Request, merge_parts, moments_of, skeleton_of
+from mlpath.design.partitions import (
+    Reader,
+    Request,
+    fingerprint,
+    merge_parts,
+    moments_of,
+    skeleton_of,
+    unchanged,
+)
 from mlpath.design.problem import grand_mean, moment_columns, summary_of
 from mlpath.design.sample import Losses, Sample, choose_sample
 from mlpath.design.skeleton import merge_skeletons
@@ -47,7 +55,10 @@ def header(data: Any) -> pd.DataFrame:
 
 
 class Partitions:
-    """Runs one function on every partition, and merges the results in a tree."""
+    """Runs one function on every partition, and merges the results in a tree.
+
+    Each run reads the data afresh, so later runs check that they get the first one's rows.
+    """
 
     def __init__(self, data: Any, reader: Reader) -> None:
         from dask import delayed
@@ -56,6 +67,7 @@ class Partitions:
         self._delayed = delayed
         self._parts = data[[name for name in data.columns if str(name) in wanted]].to_delayed()
         self._reader = delayed(reader, traverse=False)
+        self._checked = False
 
     def run(self, work: Callable[..., Any], argument: Any, merge: Callable[..., Any]) -> Any:
         shared = self._delayed(argument, traverse=False)
@@ -63,7 +75,13 @@ class Partitions:
         while len(results) > 1:
             starts = range(0, len(results), _MERGED_AT_ONCE)
             results = [self._delayed(merge)(results[i : i + _MERGED_AT_ONCE]) for i in starts]
-        return results[0].compute()
+        if self._checked:
+            return results[0].compute()
+        marks = [self._delayed(fingerprint)(part) for part in self._parts]
+        result, marks = self._delayed((results[0], marks)).compute()
+        self._parts = list(map(self._delayed(unchanged), self._parts, marks))
+        self._checked = True
+        return result
 
     def moments(self, request: Request) -> Moments:
         return self.run(moments_of, request, merge_parts)[1]

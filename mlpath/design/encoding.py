@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,19 @@ from mlpath.arrays import Array
 from mlpath.design.columns import Piece
 from mlpath.design.formulaic_compat import Evaluated
 from mlpath.design.grouping import Grouping
-from mlpath.design.tables import factorize, lookalikes, plain, refuse_numbers_as_text, squarable
+from mlpath.design.tables import (
+    factorize,
+    lookalikes,
+    plain,
+    refuse_numbers_as_text,
+    spelled_out,
+    squarable,
+)
 from mlpath.errors import DataError, FormulaError, listing
 from mlpath.formula.expressions import Expression
+
+# Integers that a user made categorical have at most this many levels, unless C() says so.
+_FEW_LEVELS = 20
 
 
 @dataclass(frozen=True)
@@ -134,7 +145,9 @@ def _refuse_accidental_factor(text: str, column: pd.Series, labels: pd.Index) ->
         raise DataError(
             f"'{text}' holds {column.dtype} values. Convert them to numbers, or wrap it in C()."
         )
-    if labels.dtype.kind in "iub":
+    if chosen:
+        _refuse_numbers_as_categories(text, column.dtype, labels)
+    if labels.dtype.kind in "iufb":
         return
     first = labels[:10_000].astype("str")
     # Categories such as "1", "2" and "3 or more" are meant as labels.
@@ -146,8 +159,23 @@ def _refuse_accidental_factor(text: str, column: pd.Series, labels: pd.Index) ->
         )
     if twins := lookalikes(labels[:10_000]):
         raise DataError(
-            f"The levels {', '.join(map(repr, twins))} of '{text}' differ only in case or spaces. "
-            "Make them equal, or wrap it in C() to keep them apart."
+            f"The levels {spelled_out(twins)} of '{text}' differ only in case or spaces, or in "
+            "how Unicode spells them. Make them equal, or wrap it in C() to keep them apart."
+        )
+
+
+def _refuse_numbers_as_categories(text: str, dtype: pd.CategoricalDtype, labels: pd.Index) -> None:
+    """One value label makes a number categorical: floats in read_spss, ordered in read_stata."""
+    numbers = [x for x in labels[:10_000] if isinstance(x, Real) and not isinstance(x, bool)]
+    by_hand = dtype.categories.dtype.kind in "iu" and not dtype.ordered
+    # With two levels, the dummy says what the number would.
+    if numbers and len(labels) > (_FEW_LEVELS if by_hand else 2):
+        words = [label for label in labels if isinstance(label, str)]
+        raise DataError(
+            f"'{text}' holds numbers as categories, such as {listing([*words[:2], *numbers], 3)}, "
+            "and would get a dummy for each. Convert it to numbers (read_spss and read_stata take "
+            "convert_categoricals=False) and set any missing codes to missing, or wrap it in C() "
+            "if it is a factor."
         )
 
 
@@ -156,6 +184,10 @@ def _find_levels(text: str, labels: pd.Index, known: list[Any] | None) -> Array:
     if known is None:
         raise DataError(f"'{text}' holds {listing(labels, 2)}, but the model needs numbers.")
     places = pd.Index(known).get_indexer(labels)
+    if (places < 0).any() and labels.dtype == pd.Index(known).dtype == np.float64:
+        # One of the two tables may have held the numbers in single precision.
+        single = pd.Index(known).astype(np.float32)
+        places = single.get_indexer(labels.astype(np.float32)) if single.is_unique else places
     if (places < 0).any():
         raise DataError(
             f"'{text}' has levels that the model has not seen: {listing(labels[places < 0])}. "

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mlpath.arrays import Array
-from mlpath.design.tables import factorize, lookalikes
+from mlpath.design.tables import factorize, lookalikes, spelled_out
 from mlpath.errors import DataError
 
 # Differences within a group count as rounding below this share of the values' size and range.
@@ -139,14 +139,16 @@ def _identify(key: pd.Series) -> tuple[Array, pd.Index]:
             labels = labels[~blank]
         if twins := lookalikes(labels):
             raise DataError(
-                f"The ids {', '.join(map(repr, twins))} in '{key.name}' differ only in case, "
-                "spaces or type. Make them equal if they are one group, or recode them if not."
+                f"The ids {spelled_out(twins)} in '{key.name}' differ only in case, spaces or "
+                "type, or in how Unicode spells them. Make them equal if they are one group, as "
+                "with .str.normalize('NFKC').str.strip().str.lower(), or recode them if not."
             )
     elif key.dtype.kind == "f" and len(labels):
         digits = np.finfo(getattr(key.dtype, "numpy_dtype", key.dtype)).nmant + 1
         if np.abs(labels.to_numpy(float)).max() >= 2.0**digits:
             raise DataError(
                 f"The ids in '{key.name}' are floats too large to be exact, so different groups "
-                "may have merged. Read the column as text or as Int64."
+                "may have merged. Read the file again, "
+                "with the column as text or as Int64."
             )
     return codes, labels.rename(key.name)

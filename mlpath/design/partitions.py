@@ -20,6 +20,7 @@ from mlpath.design.one_pass import merge, summarise
 from mlpath.design.sample import Sample, Sources, choose_sample
 from mlpath.design.skeleton import Skeleton
 from mlpath.design.tables import Table
+from mlpath.errors import DataError
 from mlpath.estimation.moments import Moments
 from mlpath.formula.expressions import Expression
 
@@ -44,6 +45,32 @@ class Reader:
         joined = [GroupTable.match(each, groupings) for each in self.group_tables]
         sources = Sources(table, groupings, joined)
         return sources, choose_sample(sources, self.columns, missing=self.missing)
+
+
+def fingerprint(partition: pd.DataFrame) -> int:
+    """A hash of the rows in any order, and of about seven digits of each float."""
+    rows = np.zeros(len(partition), np.uint64)
+    for _, column in partition.items():
+        if column.dtype.kind == "f":
+            # Sums that Dask takes in another order differ in their last digits.
+            bits = column.to_numpy(float, na_value=np.nan).view(np.uint64) + np.uint64(1 << 28)
+            bits >>= np.uint64(29)
+        else:
+            bits = pd.util.hash_pandas_object(column, index=False).to_numpy()
+        rows *= np.uint64(0x9E3779B97F4A7C15)
+        rows += bits
+    return int(pd.util.hash_array(rows).sum())
+
+
+def unchanged(partition: pd.DataFrame, first: int) -> pd.DataFrame:
+    """The partition, if it has the fingerprint of its first reading."""
+    if fingerprint(partition) != first:
+        raise DataError(
+            "The Dask DataFrame gave other rows when it was read again, as it does with unseeded "
+            "random numbers or files that change. Fix its rows with data = data.persist(), or "
+            "write it to Parquet and read that."
+        )
+    return partition
 
 
 def skeleton_of(partition: pd.DataFrame, reader: Reader, coded: Sequence[Expression]) -> Skeleton:

@@ -14,6 +14,8 @@ from mlpath.errors import DataError, listing
 
 _NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _NUMBER = re.compile(r"[-+−$€£<>(]?\s*[.,]?\d[\d.,' \u00a0]*(?:[eE][-+]?\d+)?\s*[-%€)]?")
+# Soft hyphens, zero-width spaces, direction marks and byte order marks.
+_INVISIBLE = "[\xad\u200b\u200e\u200f\u2060\ufeff]"
 _NO_VALUE = {"", ".", "-", "?", "na", "n/a", "nan", "none", "null", "#n/a", "#null!"}
 
 
@@ -97,12 +99,29 @@ def plain(column: pd.Series) -> pd.Series:
         if kind in ("date", "datetime"):
             return pd.to_datetime(column, utc=kind == "datetime")
     if types.is_numeric_dtype(dtype) or types.is_bool_dtype(dtype):
-        return pd.Series(column.to_numpy(float, na_value=np.nan), name=column.name, copy=False)
+        values = column.to_numpy(float, na_value=np.nan)
+        if getattr(dtype, "numpy_dtype", dtype) == np.float32:
+            values = _as_typed(values)
+        return pd.Series(values, name=column.name, copy=False)
     if types.is_string_dtype(dtype):
         text = column.astype("str")
         blank = text == ""
         return text.mask(blank) if blank.any() else text
     return column
+
+
+def _as_typed(values: Array) -> Array:
+    """Single-precision values as the short decimals that they stand for, if they all do.
+
+    Stata stores 0.2 as 0.20000000298, which would count as more than 0.2 in a comparison.
+    """
+    for part in (values[:64], values):
+        with np.errstate(all="ignore"):
+            scale = 10.0 ** (6 - np.floor(np.log10(np.abs(part)))).clip(0, 22)
+            typed = np.rint(part * scale) / scale
+        if not np.array_equal(typed.astype(np.float32), part, equal_nan=True):
+            return values
+    return typed
 
 
 def absent(column: pd.Series) -> Array | None:
@@ -152,18 +171,27 @@ def _plain_labels(labels: pd.Index) -> pd.Index:
 
 
 def folded(labels: pd.Index) -> pd.Index:
-    """Labels without their case, surrounding spaces or type: 7, "7" and "7.0" fold alike."""
-    return labels.astype("str").str.strip().str.casefold().str.removesuffix(".0")
+    """Labels without their case, spacing, Unicode form or type: 7, "7" and "7.0" fold alike."""
+    text = labels.astype("str")
+    if not text.str.isascii().all():
+        text = text.str.normalize("NFKC").str.replace(_INVISIBLE, "", regex=True)
+    spaced = text.str.replace(r"\s+", " ", regex=True).str.strip()
+    return spaced.str.casefold().str.removesuffix(".0")
 
 
 def lookalikes(labels: pd.Index) -> list[Any]:
-    """Labels that differ from another only in case, surrounding spaces or type."""
+    """Labels that differ from another only in what `folded` removes."""
     if not types.is_string_dtype(labels.dtype):
         return []
     forms = folded(labels)
     if forms.is_unique:
         return []
     return labels[forms == forms[forms.duplicated()][0]].tolist()
+
+
+def spelled_out(twins: Iterable[Any]) -> str:
+    """Lookalikes with escapes, so that their difference shows."""
+    return ", ".join(map(ascii, twins))
 
 
 def refuse_numbers_as_text(name: str, labels: Iterable[Any]) -> None:

@@ -28,8 +28,15 @@ _COMMANDS = {
 }
 # The Greek letters that TeX has commands for.
 _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
-# What pdfLaTeX sets in its default font encoding.
-_ACCENTED = re.compile("[A-Za-z][\u0300-\u0304\u0306-\u0308\u030a-\u030c\u0327]")
+# The accents and letters that pdfLaTeX sets in its default font encoding.
+_ABOVE = dict(
+    zip(
+        "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c",
+        "`'^~=u.\"rHv",
+        strict=True,
+    )
+)
+_ACCENTS = _ABOVE | {"\u0323": "d", "\u0327": "c", "\u0331": "b"}
 _LATIN = "ßæÆœŒøØłŁı°±×µ²³€£§–—‘’“”"
 
 
@@ -68,8 +75,14 @@ def _character(mark: str) -> str:
     if mark in _GREEK:
         name = unicodedata.name(mark).split()[-1].replace("LAMDA", "LAMBDA")
         return f"$\\{name.capitalize() if mark.isupper() else name.lower()}$"
-    if mark in _LATIN or _ACCENTED.fullmatch(unicodedata.normalize("NFD", mark)):
+    letter, *accents = list(unicodedata.normalize("NFD", mark))
+    accented = letter.isascii() and letter.isalpha() and len(accents) == 1
+    if mark in _LATIN or (accented and mark <= "ÿ"):
         return mark
+    if accented and accents[0] in _ACCENTS:
+        # Past Latin-1, pdfLaTeX knows only some of these letters, but can put any together.
+        dotless = letter in "ij" and accents[0] in _ABOVE
+        return f"\\{_ACCENTS[accents[0]]}{{" + "\\" * dotless + f"{letter}}}"
     # XeLaTeX and LuaLaTeX take any character; pdfLaTeX would stop at this one.
     return rf"\ifdefined\Umathchar {mark}\else{{[U+{ord(mark):04X}]}}\fi{{}}{_BREAK}"
 

@@ -1,14 +1,15 @@
 """The results of a maximum entropy fit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from mlpath.errors import require_choice
+from mlpath.design.namespace import callers_names
+from mlpath.errors import DataError, require_choice
 from mlpath.estimation.entropy import probabilities
 from mlpath.fitting.entropy import Distributions, EntropyFit, spare_groups
 from mlpath.fitting.supports import PARTS
@@ -16,9 +17,12 @@ from mlpath.report.description import counted, design_notes, model_facts, sample
 from mlpath.report.document import Document, Table, fixed, number
 from mlpath.report.equations import equation_tables
 from mlpath.report.summary import Summary
+from mlpath.results import PathResults
 from mlpath.results.groups import FactorResults
 from mlpath.results.hypotheses import Hypotheses
 from mlpath.results.predictions import Predictions
+from mlpath.storage.archive import Source, read_record, refusing_damage, write_record
+from mlpath.storage.record import entropy_from_record, entropy_to_record
 
 # A coefficient with less normalised entropy than this is held back by its bound.
 _PRESSED = 0.7
@@ -139,11 +143,51 @@ class GMEResults(Hypotheses, Predictions):
         columns = {"dual": self._fit.estimates.trace, "violation": self._violations}
         return pd.DataFrame(columns).rename_axis("iteration")
 
+    def save(self, path: Source, remove_data: bool = False) -> None:
+        """Save the result in a form that every later release opens.
+
+        Parameters
+        ----------
+        path : str, path or binary file
+            An existing file is replaced only once the new one is whole.
+        remove_data : bool
+            Leave the individuals' rows and errors out of the file. This result keeps them.
+        """
+        write_record(entropy_to_record(self._found(remove_data)), path)
+
+    @classmethod
+    def load(cls, path: Source, context: Mapping[str, Any] | None = None) -> Self:
+        """Open a saved result. Its formulas can run code, so open only files that you trust.
+
+        Parameters
+        ----------
+        path : str, path or binary file
+        context : mapping, optional
+            The functions of your own that the formulas call; by default, the caller's names.
+
+        Returns
+        -------
+        GMEResults
+        """
+        record, namespace = read_record(path), callers_names(context)
+        with refusing_damage(path, KeyError, TypeError):
+            if "entropy" not in record:
+                raise DataError(f"'{path}' holds a fit() result. Use PathResults.load().")
+            found = entropy_from_record(record, namespace)
+        return cls(PathResults.model_class(found.fit.design), found)
+
     def remove_data(self) -> None:
         """Drop the individuals' rows and errors, and keep the estimates and the summary."""
-        self._fit = self._fit.without_data()
-        self.model = type(self.model)(self._fit.design)
-        self._parts["errors"] = [replace(p, tilt=np.empty(0)) for p in self._parts["errors"]]
+        found = self._found(remove_data=True)
+        self._fit, self.model = found.fit, type(self.model)(found.fit.design)
+        self._parts = dict(zip(PARTS, found.parts, strict=True))
+
+    def _found(self, remove_data: bool) -> EntropyFit:
+        fit, parts = self._fit, dict(self._parts)
+        if remove_data:
+            fit = fit.without_data()
+            parts["errors"] = [replace(part, tilt=np.empty(0)) for part in parts["errors"]]
+        return EntropyFit(fit, self.points, list(parts.values()), self._violations)
 
     def summary(self) -> Summary:
         """Summarise the model, its estimates, its supports and its convergence.

@@ -5,8 +5,9 @@ from typing import Any, ClassVar, Self
 
 from mlpath.design.model_design import Design
 from mlpath.design.namespace import callers_names
+from mlpath.errors import DataError
 from mlpath.results.variances import Variances
-from mlpath.storage.archive import Source, read_record, write_record
+from mlpath.storage.archive import Source, read_record, refusing_damage, write_record
 from mlpath.storage.record import from_record, to_record
 
 
@@ -41,7 +42,11 @@ class Persistence(Variances):
         -------
         PathResults
         """
-        fit = from_record(read_record(path), callers_names(context))
+        record, namespace = read_record(path), callers_names(context)
+        with refusing_damage(path, KeyError, TypeError):
+            if "entropy" in record:
+                raise DataError(f"'{path}' holds a fit_gme() result. Use GMEResults.load().")
+            fit = from_record(record, namespace)
         return cls(cls.model_class(fit.design), fit)
 
     def remove_data(self) -> None:

@@ -1,9 +1,11 @@
 """The saved file: a ZIP archive of `record.json` and one NumPy file per array."""
 
+import io
 import json
 import os
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import IO, Any
 
 import numpy as np
@@ -45,24 +47,43 @@ def write_record(record: dict[str, Any], target: Source) -> None:
 
 
 def read_record(source: Source) -> dict[str, Any]:
-    file = os.path.expanduser(source) if isinstance(source, str | os.PathLike) else source
+    with (
+        open(os.path.expanduser(source), "rb")
+        if isinstance(source, str | os.PathLike)
+        else nullcontext(source) as file,
+        # zipfile, its decompressors and NumPy signal damage through many kinds of exception.
+        refusing_damage(source, Exception),
+        zipfile.ZipFile(file) as archive,
+    ):
+        content = json.loads(archive.read("record.json"))
+        version = {FORMAT: content["version"]}[content["format"]]
+        if version <= VERSION:
+            # Reading a member whole verifies its checksum.
+            arrays = {
+                name.removesuffix(".npy"): np.load(
+                    io.BytesIO(archive.read(name)), allow_pickle=False
+                )
+                for name in archive.namelist()
+                if name.endswith(".npy")
+            }
+            record = read(content["record"], arrays)
+            for older in range(version, VERSION):
+                record = MIGRATIONS[older](record)
+            return record
+    raise DataError(
+        f"'{source}' has format version {version}, and this mlpath reads up to {VERSION}. "
+        "Upgrade it."
+    )
+
+
+@contextmanager
+def refusing_damage(source: Source, *signs: type[Exception]) -> Iterator[None]:
     try:
-        with zipfile.ZipFile(file) as archive:
-            content = json.loads(archive.read("record.json"))
-            version = {FORMAT: content["version"]}[content["format"]]
-            arrays = {}
-            for name in archive.namelist() if version <= VERSION else ():
-                if name.endswith(".npy"):
-                    with archive.open(name) as member:
-                        arrays[name.removesuffix(".npy")] = np.load(member, allow_pickle=False)
-    except (zipfile.BadZipFile, KeyError, ValueError, EOFError) as error:
-        raise DataError(f"'{source}' is not a whole file from PathResults.save().") from error
-    if version > VERSION:
+        yield
+    except MemoryError:
+        raise
+    except signs as error:
         raise DataError(
-            f"'{source}' has format version {version}, and this mlpath reads up to {VERSION}. "
-            "Upgrade it."
-        )
-    record = read(content["record"], arrays)
-    for older in range(version, VERSION):
-        record = MIGRATIONS[older](record)
-    return record
+            f"'{source}' is not a whole file from save(): it is damaged, or of another kind. "
+            "Open another copy, or fit and save the model again."
+        ) from error

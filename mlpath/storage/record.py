@@ -22,6 +22,8 @@ from mlpath.design.specification import Specification
 from mlpath.estimation.likelihood import Posterior
 from mlpath.estimation.moments import Moments
 from mlpath.fitting import Fit, Options
+from mlpath.fitting.entropy import Distributions, EntropyFit
+from mlpath.fitting.supports import Supports
 from mlpath.inference.estimates import Estimates, Sampling, Shifts
 from mlpath.inference.freedom import Freedom
 from mlpath.inference.group_fits import VarianceTest
@@ -58,6 +60,16 @@ def from_record(record: dict[str, Any], namespace: Mapping[str, Any]) -> Fit:
     )
     fit.effects = _each(Posterior, record["effects"])
     return fit
+
+
+def entropy_to_record(found: EntropyFit) -> dict[str, Any]:
+    return to_record(found.fit) | {"entropy": _plain(found, skip=("fit",))}
+
+
+def entropy_from_record(record: dict[str, Any], namespace: Mapping[str, Any]) -> EntropyFit:
+    own = record["entropy"]
+    parts = [[_build(Distributions, p, supports=Supports) for p in each] for each in own["parts"]]
+    return EntropyFit(from_record(record, namespace), **own | {"parts": parts})
 
 
 def _plain(value: Any, skip: tuple[str, ...] = ()) -> Any:

@@ -1,8 +1,11 @@
 """SPSS and Stata data files, which those packages open directly."""
 
+import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -36,7 +39,8 @@ def write_spss(path: Path, table: pd.DataFrame, labels: Mapping[str, str]) -> No
     require_storable(table, "SPSS", numbers_below=sys.float_info.max, text_bytes=32767)
     table, labels = SPSS_NAMING.apply(table, labels)
     stored, formats = _stored(table, integer="F{}.0", date="DATE11", time="DATETIME20")
-    pyreadstat.write_sav(stored, path, column_labels=dict(labels), variable_format=formats)
+    with _checked(path, len(stored), pyreadstat.read_sav):
+        pyreadstat.write_sav(stored, path, column_labels=dict(labels), variable_format=formats)
 
 
 def write_stata(path: Path, table: pd.DataFrame, labels: Mapping[str, str]) -> None:
@@ -47,9 +51,29 @@ def write_stata(path: Path, table: pd.DataFrame, labels: Mapping[str, str]) -> N
     require_storable(table, "Stata", numbers_below=2.0**1023, text_bytes=2 * 10**9, pads_text=False)
     table, labels = STATA_NAMING.apply(table, labels)
     stored, formats = _stored(table, integer="%{}.0f", date="%td", time="%tc", dates_in_days=True)
-    pyreadstat.write_dta(
-        stored, path, version=14, column_labels=dict(labels), variable_format=formats
-    )
+    with _checked(path, len(stored), pyreadstat.read_dta, ending=b"</stata_dta>"):
+        pyreadstat.write_dta(
+            stored, path, version=14, column_labels=dict(labels), variable_format=formats
+        )
+
+
+@contextmanager
+def _checked(
+    path: Path, rows: int, read: Callable[..., Any], ending: bytes = b""
+) -> Iterator[None]:
+    """Read back the end of what the block wrote, since pyreadstat ignores some failed writes."""
+    from pyreadstat import ReadstatError
+
+    failure = f"'{path.name}' could not be written whole. Check that the disk has room."
+    try:
+        yield
+        last = read(path, row_offset=max(rows - 1, 0), disable_datetime_conversion=True)[0]
+    except ReadstatError as error:
+        raise OSError(f"{failure} ({error})") from error
+    with path.open("rb") as file:
+        file.seek(-len(ending), os.SEEK_END)
+        if file.read() != ending or len(last) != min(rows, 1):
+            raise OSError(failure)
 
 
 def _stored(

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from mlpath.errors import DataError
-from mlpath.files import replacing
+from mlpath.files import flush, replacing
 from mlpath.residuals.writers.binary import write_spss, write_stata
 from mlpath.residuals.writers.commands import write_sas, write_systat
 from mlpath.residuals.writers.delimited import write_ascii, write_csv
@@ -53,6 +53,7 @@ def write_tables(
         for (path, table, labels), write, scratch in zip(tables, writers, scratches, strict=True):
             try:
                 write(scratch, plain_table(table), {str(name): labels[name] for name in labels})
+                flush(scratch)
             except (DataError, UnicodeEncodeError) as error:
                 raise DataError(f"Cannot write '{os.fspath(path)}': {error}") from None
 
