@@ -1,6 +1,7 @@
 """One factor of a term: a column, or Python code over columns, lags and group statistics."""
 
 import ast
+import copy
 import keyword
 import re
 from collections.abc import Iterator
@@ -32,15 +33,22 @@ class Name:
 
 @dataclass(frozen=True)
 class Lag:
-    """A column's value `periods` steps of time earlier; if `initial`, as a group's rows began."""
+    """A column's value `periods` steps of time earlier.
+
+    If `initial`, it is that value as a group's rows began, or those of a level of `factor`.
+    """
 
     text: str
     column: str
     periods: int
     initial: bool = False
+    factor: str | None = None
 
-    def at_start(self) -> "Lag":
-        return Lag(re.sub("^lag", "initial", self.text), self.column, self.periods, True)
+    def at_start(self, factor: str | None = None) -> "Lag":
+        text = re.sub("^lag", "initial", self.text)
+        if factor is not None:
+            text = f"{text[:-1]}, factor={factor!r})"
+        return Lag(text, self.column, self.periods, True, factor)
 
 
 @dataclass(frozen=True)
@@ -178,9 +186,10 @@ class _Reader(ast.NodeTransformer):
         function = node.func.id = self.quoting.name(node.func.id)
         if function == "Q":
             return self._input(Name(self._column(node)))
-        if function in ("lag", "initial"):
-            lag = self._lag(node)
-            return self._input(lag if function == "lag" else lag.at_start())
+        if function == "lag":
+            return self._input(self._lag(node))
+        if function == "initial":
+            return self._initial(node)
         if function in ("group_mean", "group_sd"):
             return self._input(self._statistic(function, node))
         if function in _BASES:
@@ -232,10 +241,28 @@ class _Reader(ast.NodeTransformer):
             raise FormulaError(f"'{self._label(node)}' takes a variable and, optionally, {second}.")
         return given[0], given[1] if len(given) == 2 else None
 
-    def _lag(self, node: ast.Call) -> Lag:
+    def _initial(self, node: ast.Call) -> ast.AST:
+        """`initial(y, k, factor=f)`, or `initial()` around a function of one lag or column."""
+        factor = next((self._column(k.value) for k in node.keywords if k.arg == "factor"), None)
+        node = ast.Call(node.func, node.args, [k for k in node.keywords if k.arg != "factor"])
+        variable = self._arguments(node, "k")[0]
+        inner = _Reader(self.quoting, self.depth + 1).read(copy.deepcopy(variable))
+        match inner.inputs:
+            case (Lag(initial=False) as lag,) if len(node.args) + len(node.keywords) == 1:
+                pass
+            case (Name(name),) if not inner.bare:
+                node.args = [ast.Name(self.quoting.stand_in(name)), *node.args[1:]]
+                lag = self._lag(node, 0)
+            case _:
+                return self._input(self._lag(node, 0).at_start(factor))
+        self.functions += inner.functions
+        start = self._input(lag.at_start(factor)).id
+        return ast.parse(re.sub(r"\b_0\b", start, inner.code), mode="eval").body
+
+    def _lag(self, node: ast.Call, least: int = 1) -> Lag:
         variable, steps = self._arguments(node, "k")
         periods = 1 if steps is None else getattr(steps, "value", None)
-        if not isinstance(periods, int) or not 1 <= periods <= 10**6:
+        if not isinstance(periods, int) or not least <= periods <= 10**6:
             raise FormulaError(f"In '{self._label(node)}', k must be a positive whole number.")
         text = f"lag({self._label(variable)}{'' if periods == 1 else f', {periods}'})"
         return Lag(text, self._column(variable), periods)
