@@ -1,7 +1,8 @@
 """A design from a Dask DataFrame, whose rows are never gathered.
 
 One pass finds a skeleton, which the ordinary compiler lays out. Group statistics and `center` or
-`scale` take a pass each if the formulas hold them. A last pass gives the per-group moments.
+`scale` take a pass each if the formulas hold them, as do the means of a centred product's
+variables. A last pass gives the per-group moments.
 """
 
 import ast
@@ -32,7 +33,14 @@ from mlpath.design.partitions import (
     skeleton_of,
     unchanged,
 )
-from mlpath.design.problem import grand_mean, moment_columns, summary_of
+from mlpath.design.problem import (
+    Centres,
+    centred_first,
+    grand_mean,
+    moment_columns,
+    pieces_in,
+    summary_of,
+)
 from mlpath.design.sample import Losses, Sample, choose_sample
 from mlpath.design.skeleton import merge_skeletons
 from mlpath.design.specification import GAUSSIAN, Specification
@@ -133,11 +141,15 @@ def build_distributed(
 
     layout, labels = design.layout, sample.groups.labels
     products = moment_columns(layout, complete=True)[0]
-    sources_of = {piece: layout.sources[piece] for product in products for piece in product}
+    sources_of = {piece: layout.sources[piece] for piece in pieces_in(products)}
     pieces = {name: (design.expressions[text], rank) for name, (text, rank) in sources_of.items()}
-    moments = partitions.moments(Request(products, pieces, design.memory, labels))
+    centres = Centres()
+    if first := centred_first(products):
+        moments = partitions.moments(Request(first, pieces, design.memory, labels))
+        centres = centres.including(first, moments.means, moments.weight)
+    moments = partitions.moments(Request(products, pieces, design.memory, labels, centres))
     sizes = np.rint(moments.weight).astype(np.int64)
-    summary = summary_of(products, moments, moments.means, sizes, design.cells.values)
+    summary = summary_of(products, moments, moments.means, sizes, design.cells.values, centres)
     design = replace(
         design,
         levels={layout.groups: replace(design.groups, sizes=sizes)},

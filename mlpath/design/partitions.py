@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -15,8 +15,9 @@ from mlpath.design.columns import Columns
 from mlpath.design.context import Context
 from mlpath.design.evaluator import Evaluator, Memory
 from mlpath.design.group_tables import GroupTable, locate, take
-from mlpath.design.layout import Product
+from mlpath.design.layout import CentredProduct
 from mlpath.design.one_pass import merge, summarise
+from mlpath.design.problem import Centres
 from mlpath.design.sample import Sample, Sources, choose_sample
 from mlpath.design.skeleton import Skeleton
 from mlpath.design.tables import Table
@@ -100,10 +101,11 @@ def skeleton_of(partition: pd.DataFrame, reader: Reader, coded: Sequence[Express
 class Request:
     """The products whose moments are wanted, each piece's expression and rank, and all groups."""
 
-    products: Sequence[Product]
+    products: Sequence[CentredProduct]
     pieces: Mapping[str, tuple[Expression, bool]]
     memory: Memory
     labels: pd.Index
+    centres: Centres = field(default_factory=Centres)
 
 
 def moments_of(partition: pd.DataFrame, reader: Reader, request: Request) -> Part:
@@ -116,8 +118,9 @@ def moments_of(partition: pd.DataFrame, reader: Reader, request: Request) -> Par
         for name, (expression, reduced) in request.pieces.items()
     }
     columns = Columns(len(sample), pieces, [sample.groups])
-    readers = [partial(columns.product, product) for product in request.products]
     places = locate(sample.groups.labels, request.labels, "one partition", "the others")
+    centres = request.centres.among(places)
+    readers = [partial(centres.product, product, columns) for product in request.products]
     return places, summarise(readers, len(readers), sample.groups)
 
 
