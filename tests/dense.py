@@ -71,7 +71,7 @@ def case(name):
 def fitted(name, reml=True):
     """A case's result, and the dense calculation at its variances."""
     data, model = case(name)
-    result = model.fit(reml=reml)
+    result = model.fit(reml=reml, ddf="satterthwaite")
     system = System(model, data)
     return result, Dense(system, system.theta(result), reml)
 
@@ -227,14 +227,18 @@ class Dense:
         slopes = contrast @ self.cov_slopes @ contrast
         return 2 * (contrast @ cov @ contrast) ** 2 / (slopes @ self.cov_theta @ slopes)
 
-    @cached_property
-    def kenward_roger(self):
-        """The adjusted C, as Kenward and Roger (1997) write it for a V that is linear in θ."""
+    def added_cov(self, cov_theta):
+        """Λ, as Kenward and Roger (1997) write it."""
         moved = self.system.patterns @ self.weighted
         first = self.weighted.T @ moved
         second = moved.mT[:, None] @ (self.precision @ moved)
         terms = second - first[:, None] @ self.C @ first
-        return self.C + 2 * self.C @ np.tensordot(np.linalg.inv(self.expected), terms) @ self.C
+        return self.C @ np.tensordot(cov_theta, terms) @ self.C
+
+    @cached_property
+    def kenward_roger(self):
+        """The adjusted C, for a V that is linear in θ."""
+        return self.C + 2 * self.added_cov(np.linalg.inv(self.expected))
 
     def kenward_roger_test(self, contrasts, cov):
         """The denominator degrees of freedom and the scale of F."""

@@ -170,7 +170,8 @@ def test_wald_test_terms(result):
         assert_allclose(table.loc[name], [test.fvalue, test.pvalue, 2, test.df_denom])
     normal = result.model.fit(ddf="normal").wald_test_terms()
     assert "P>chi2" in str(normal)
-    assert_allclose(normal.table.loc["f->y", "statistic"], 2 * table.loc["f->y", "statistic"])
+    plain = result.model.fit(ddf="satterthwaite").f_test(constraints["f->y"])
+    assert_allclose(normal.table.loc["f->y", "statistic"], 2 * plain.fvalue)
 
 
 def test_cov_params(result):

@@ -30,7 +30,7 @@ def test_meta_regression_equals_a_search_over_the_one_variance(reml):
 
     tau = optimize.minimize_scalar(deviance, bounds=(0, 50), options={"xatol": 1e-9}).x
     gamma, cov, _ = weighted_fit(design, estimates, known + tau)
-    result = build(data, "y ~ w", known_variance="v").fit(reml=reml)
+    result = build(data, "y ~ w", known_variance="v").fit(reml=reml, ddf="satterthwaite")
     assert_allclose(result.cov_re, tau, rtol=1e-5)
     assert_allclose(result.params, gamma, rtol=1e-5)
     assert_allclose(result.cov_params(), cov, rtol=1e-5)

@@ -102,7 +102,7 @@ def fitted(name, reml=True):
     """A case's result, and the dense calculation at its variances."""
     formula, options = CASES[name]
     model = build(pupils(), formula, "cls", **options)
-    result = model.fit(reml=reml)
+    result = model.fit(reml=reml, ddf="satterthwaite")
     system = Stacked(model, result)
     theta = system.space.pack(joined(result, "cov_re"), result.cov_resid.to_numpy())
     return result, Dense(system, theta, reml)
@@ -182,7 +182,7 @@ def test_variances_errors_come_from_the_expected_information(name, reml):
 @pytest.mark.parametrize("name", ["nested", "crossed mediation", "singular", "known variances"])
 def test_igls_reaches_the_same_fit(name):
     result = fitted(name)[0]
-    assert_same_fit(result.model.fit(method="igls"), result, rtol=1e-5)
+    assert_same_fit(result.model.fit(method="igls", ddf="satterthwaite"), result, rtol=1e-5)
 
 
 @pytest.mark.parametrize("name", CASES)

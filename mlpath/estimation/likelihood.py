@@ -5,7 +5,7 @@ problem. All derivatives are the deviance's, in θ as `Space` lays it out.
 """
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from mlpath.arrays import Array
 from mlpath.estimation.space import Space
@@ -58,6 +58,32 @@ class Profile:
 
 
 @dataclass(frozen=True)
+class Dependence:
+    """How γ's covariance depends on the variances, along r directions of θ.
+
+    The forms are taken in the basis of γ in which C is the identity.
+
+    Attributes
+    ----------
+    root : (p, p)
+        That basis: C = root root'.
+    first : (r, p, p)
+        X'V⁻¹ V_r V⁻¹X, the change in C along each direction.
+    second : (p, p)
+        X'V⁻¹ V_r V⁻¹ V_r V⁻¹X, summed over the directions.
+    """
+
+    root: Array
+    first: Array
+    second: Array
+
+    @property
+    def added_cov(self) -> Array:
+        """Kackar and Harville's Λ: the covariance that γ gains if θ varies along the directions."""
+        return self.second - (self.first @ self.first).sum(axis=0)
+
+
+@dataclass(frozen=True)
 class Posterior:
     """The q random effects of one factor's J levels, given the data, γ and θ.
 
@@ -92,6 +118,13 @@ class Evaluation(Protocol):
     def profile(self) -> Profile: ...
 
     def posteriors(self, with_slopes: bool = False) -> tuple[Posterior, ...]: ...
+
+
+@runtime_checkable
+class LinearEvaluation(Evaluation, Protocol):
+    """That of a Gaussian system, in which C is a known function of θ."""
+
+    def dependence(self, directions: Array) -> Dependence: ...
 
 
 class Likelihood(Protocol):

@@ -10,7 +10,7 @@ import numpy as np
 from mlpath.arrays import Array
 from mlpath.estimation import batched
 from mlpath.estimation.basis import upper_inverse
-from mlpath.estimation.likelihood import Derivatives, Posterior, Profile
+from mlpath.estimation.likelihood import Dependence, Derivatives, Posterior, Profile
 from mlpath.estimation.reduction import Reduced
 from mlpath.estimation.traces import Traces
 
@@ -174,6 +174,24 @@ class TwoLevelPoint:
             hessian=derivatives.observed,
             expected=derivatives.expected,
         )
+
+    def dependence(self, directions: Array) -> Dependence:
+        likelihood, precision = self.likelihood, self.error_precision
+        patterns = np.tensordot(directions.T, likelihood.traces.patterns, 1)
+        size = patterns.shape[-1]
+        # Σ_r E_r H E_r is linear in H, so one matrix product serves all groups.
+        twice = np.tensordot(patterns, patterns, (0, 0)).transpose(0, 3, 1, 2).reshape(size**2, -1)
+
+        errors = likelihood.space.psi_change(directions.T)
+        weights = precision @ (errors @ precision @ errors).sum(axis=0) @ precision
+        columns = (likelihood.fold @ self.whitener)[:, :-1]
+        second = columns.T @ likelihood.weigh_remainder(weights) @ columns
+        for terms in self.group_terms():
+            middle = (twice @ terms.precision.reshape(size**2, -1)).reshape(terms.precision.shape)
+            fixed = terms.columns[:, :-1]
+            second += (fixed @ batched.product(middle, fixed).mT).sum(axis=0)
+        first = np.tensordot(directions.T, self.sandwiches[:, :-1, :-1], 1)
+        return Dependence(self.cov_root, first, second)
 
     def posteriors(self, with_slopes: bool = False) -> tuple[Posterior, ...]:
         size, groups, tau = len(self.tau), self.likelihood.reduced.groups, self.tau

@@ -8,10 +8,14 @@ from mlpath.arrays import Array
 from mlpath.design import checks
 from mlpath.design.model_design import Design
 from mlpath.design.problem import prepare
+from mlpath.design.specification import BINARY
 from mlpath.errors import DataError
+from mlpath.estimation.likelihood import Dependence, LinearEvaluation
 from mlpath.estimation.optimiser import Optimum
 from mlpath.estimation.reduction import Reduced
-from mlpath.estimation.two_level import TwoLevel, TwoLevelPoint
+from mlpath.estimation.rows import RowSystem
+from mlpath.estimation.two_level import TwoLevel
+from mlpath.estimation.working_model import working_dependence
 from mlpath.fitting.likelihoods import likelihood_of, quadrature_of
 from mlpath.fitting.record import Fit
 from mlpath.fitting.search import SANDWICHES, Options, optimise
@@ -24,7 +28,13 @@ from mlpath.inference.estimates import (
     point_estimates,
 )
 from mlpath.inference.freedom import Freedom
-from mlpath.inference.small_sample import group_scores, kenward_roger
+from mlpath.inference.small_sample import group_scores
+
+# ML keeps (J - p) / J of a variance; a first-order estimate of that share can fall to zero.
+_LEAST_KEPT = 0.1
+# What a binary equation's coefficient counts for in that p. Its Wald test errs on the safe side as
+# it is, and at full cost it rejected only 3.5% of true nulls in groups of five.
+_BINARY_COST = 0.5
 
 
 @one_pool()
@@ -40,11 +50,16 @@ def fit(design: Design, options: Options, joint: bool = False) -> Fit:
     found = information(optimum)
     _require_separable_errors(design, found)
     joint = joint or design.specification.system.endogenous or not design.layout.gaussian
-    joint = joint and options.cov_type != "gls"
+    # For one Gaussian equation under REML, Satterthwaite's test keeps its level as it is.
+    plain = options.reml and len(design.layout.outcomes) == 1 and not joint
+    corrected = options.ddf is None and options.cov_type == "nonrobust" and not plain
+    joint = corrected or (joint and options.cov_type != "gls")
     sampling = model_based(found, optimum, basis, joint)
     shifts = found.gamma_shifts * joint
     if options.cov_type in SANDWICHES:
         sampling, freedom = _sandwich(design, options, optimum, found, sampling, shifts)
+    elif corrected and design.layout.space.variances:
+        sampling, freedom = _corrected(design, options, optimum, found, sampling)
     elif options.ddf == "kenward-roger":
         sampling, freedom = _kenward_roger(design, optimum, found, sampling, shifts)
     elif found.profile.cov_slopes is None:
@@ -75,17 +90,51 @@ def _require_separable_errors(design: Design, found: Information) -> None:
             )
 
 
+def _dependence(design: Design, optimum: Optimum, directions: Array) -> Dependence:
+    point, system = optimum.point, design.problem.system
+    if isinstance(point, LinearEvaluation):
+        return point.dependence(directions)
+    assert isinstance(system, RowSystem)
+    return working_dependence(system, point, directions)
+
+
+def _corrected(
+    design: Design, options: Options, optimum: Optimum, found: Information, sampling: Sampling
+) -> tuple[Sampling, Freedom]:
+    """Add to the joint covariance what C loses, on average, by being taken at estimated variances.
+
+    That is Λ (Prasad and Rao's correction), from the observed information so that a variance on
+    its boundary adds nothing. ML's variances are too small as well, since they ignore that γ is
+    estimated. One Newton step towards REML measures by what share, and in a balanced design
+    restores exactly REML's standard errors and degrees of freedom.
+    """
+    dependence = _dependence(design, optimum, found.observed)
+    root, changes = design.problem.basis.fixed @ dependence.root, dependence.first
+    added, spare = dependence.added_cov, np.eye(len(root))
+    if not options.reml:
+        layout = design.layout
+        binary = [layout.outcomes[r.equation].family in BINARY for r in layout.params]
+        costs = np.where(binary, _BINARY_COST, 1)[:, None]
+        step = np.tensordot(changes, np.linalg.solve(dependence.root, costs * dependence.root)) / 2
+        shares, axes = np.linalg.eigh(np.tensordot(step, changes, 1))
+        kept = np.clip(1 - shares, _LEAST_KEPT, 1)
+        added = added + axes * (1 / kept - 1) @ axes.T
+        spare = axes * np.sqrt(kept) @ axes.T
+    cov = sampling.cov + root @ added @ root.T
+    freedom = Freedom("corrected", root, (spare, changes), most=design.nobs)
+    return replace(sampling, cov=(cov + cov.T) / 2), freedom
+
+
 def _kenward_roger(
     design: Design, optimum: Optimum, found: Information, sampling: Sampling, shifts: Array
 ) -> tuple[Sampling, Freedom]:
-    point = optimum.point
-    assert isinstance(point, TwoLevelPoint)
-    adjusted, changes = kenward_roger(point, found.expected)
-    root = design.problem.basis.fixed @ point.cov_root
-    moved = np.linalg.solve(point.cov_root, shifts)
-    cov = root @ (adjusted + moved @ moved.T) @ root.T
+    dependence = _dependence(design, optimum, found.expected)
+    root = design.problem.basis.fixed @ dependence.root
+    moved = np.linalg.solve(dependence.root, shifts)
     unadjusted = np.eye(len(root)) + moved @ moved.T
-    return replace(sampling, cov=cov), Freedom("kenward-roger", root, (unadjusted, changes))
+    cov = root @ (unadjusted + 2 * dependence.added_cov) @ root.T
+    freedom = Freedom("kenward-roger", root, (unadjusted, dependence.first))
+    return replace(sampling, cov=cov), freedom
 
 
 def _sandwich(

@@ -14,18 +14,21 @@ class Freedom:
     Attributes
     ----------
     rule
-        "normal", "hlm", "satterthwaite", "kenward-roger" or "bell-mccaffrey".
+        "normal", "hlm", "satterthwaite", "corrected", "kenward-roger" or "bell-mccaffrey".
     root : (p, p)
         Takes a contrast l to root'l, in the basis that the other arrays use.
     arrays
-        For "hlm", the (p,) degrees of freedom. For the next two, γ's (p, p) covariance and C's
+        For "hlm", the (p,) degrees of freedom. For the next three, a (p, p) covariance and C's
         (r, p, p) changes along independent directions of θ. For "bell-mccaffrey", each group's
         M'VM and X'M as (J, p, p), where M'r is its score and C is the identity.
+    most
+        A ceiling, for contrasts whose variance hardly depends on θ.
     """
 
     rule: str
     root: Array
     arrays: tuple[Array, ...] = ()
+    most: float = np.inf
 
     def single(self, contrasts: Array) -> Array:
         """The degrees of freedom of each of (n, p) contrasts on its own."""
@@ -40,7 +43,7 @@ class Freedom:
         variance = np.sum(moved @ cov * moved, axis=1)
         shares = np.sum(moved @ changes * moved, axis=-1) / np.where(variance > 0, variance, 1)
         with np.errstate(divide="ignore"):
-            return 2 / np.sum(shares**2, axis=0)
+            return np.minimum(2 / np.sum(shares**2, axis=0), self.most)
 
     def joint(self, contrasts: Array, cov: Array) -> tuple[float, float]:
         """The degrees of freedom of an F test of independent contrasts, and its scale factor."""

@@ -1,4 +1,4 @@
-"""Kenward and Roger's covariance, and the sandwiches CR0 and CR2, for two-level systems."""
+"""The groups' scores, from which the sandwiches CR0 and CR2 of two-level systems are made."""
 
 from dataclasses import dataclass
 
@@ -7,26 +7,6 @@ import numpy as np
 from mlpath.arrays import Array
 from mlpath.estimation import batched
 from mlpath.estimation.two_level import TwoLevelPoint
-
-
-def kenward_roger(point: TwoLevelPoint, directions: Array) -> tuple[Array, Array]:
-    """The adjusted C, and C's changes along the (v, r) directions, both where C is the identity."""
-    likelihood, precision = point.likelihood, point.error_precision
-    patterns = np.tensordot(directions.T, likelihood.traces.patterns, 1)
-    size = patterns.shape[-1]
-    # Σ_r E_r H E_r is linear in H, so one matrix product serves all groups.
-    twice = np.tensordot(patterns, patterns, (0, 0)).transpose(0, 3, 1, 2).reshape(size**2, -1)
-
-    errors = likelihood.space.psi_change(directions.T)
-    weights = precision @ (errors @ precision @ errors).sum(axis=0) @ precision
-    columns = (likelihood.fold @ point.whitener)[:, :-1]
-    second = columns.T @ likelihood.weigh_remainder(weights) @ columns
-    for terms in point.group_terms():
-        middle = (twice @ terms.precision.reshape(size**2, -1)).reshape(terms.precision.shape)
-        fixed = terms.columns[:, :-1]
-        second += (fixed @ batched.product(middle, fixed).mT).sum(axis=0)
-    changes = np.tensordot(directions.T, point.sandwiches[:, :-1, :-1], 1)
-    return np.eye(len(second)) + 2 * (second - (changes @ changes).sum(axis=0)), changes
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ _ERRORS = {
     "CR2": "cluster-robust (CR2)",
 }
 _FREEDOM = {
+    "corrected": "corrected for few groups, Satterthwaite df",
     "satterthwaite": "Satterthwaite df",
     "kenward-roger": "Kenward-Roger adjustment and df",
     "bell-mccaffrey": "Bell-McCaffrey df",

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from mlpath.arrays import Array
-from mlpath.estimation.likelihood import Derivatives, Posterior, Profile
+from mlpath.estimation.likelihood import Dependence, Derivatives, Posterior, Profile
 from mlpath.estimation.rows import RowSystem
 from mlpath.estimation.several_factors.batches import lay_out
 from mlpath.estimation.several_factors.cross_products import CrossProducts
@@ -87,6 +87,13 @@ class Point:
             hessian=self._hessian,
             expected=self._expected,
         )
+
+    def dependence(self, directions: Array) -> Dependence:
+        first = np.tensordot(directions.T, self._residuals.first_order[:, :-1, :-1], 1)
+        second = sum(
+            map(self._residuals.second_order_along, directions.T), np.zeros(first.shape[1:])
+        )
+        return Dependence(self._basis[:-1, :-1], first, second)
 
     def posteriors(self, with_slopes: bool = False) -> tuple[Posterior, ...]:
         data, effects = self._likelihood.data, self._residuals.effects

@@ -59,6 +59,23 @@ class Residuals:
             total += self._second_order(slice(start, min(start + together, columns.stop)))
         return total
 
+    def second_order_along(self, change: Array) -> Array:
+        """(p, p): X'V⁻¹ V_r V⁻¹ V_r V⁻¹X, where V_r is what one change in θ does to V."""
+        data, space, precision = self._data, self._elimination.space, self._elimination.precision
+        tau, psi, scores = space.tau(change), space.psi_change(change), self._scores[:, :-1]
+        shifts = np.empty(scores.shape)
+        for factor in data.spans:
+            rows = space.factors[factor]
+            own = data.by_level(scores, factor)
+            data.by_level(shifts, factor)[:] = np.tensordot(tau[rows, rows], own, 1)
+        weight = precision @ psi @ precision
+        through_errors = data.weighted(weight, self._ze[:, :, :-1])
+        sides = self._zz @ shifts + through_errors
+        forms = shifts.T @ sides + through_errors.T @ shifts
+        forms += np.tensordot(weight @ psi @ precision, self._ee[:, :, :-1, :-1], 2)
+        whitened = self._elimination.whiten(sides)
+        return forms - whitened.T @ whitened
+
     def _second_order(self, columns: slice) -> Array:
         """With x_a = V_a V⁻¹w, this is x_a'Ω x_b less what the random effects explain."""
         data, space, precision = self._data, self._elimination.space, self._elimination.precision
