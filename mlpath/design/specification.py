@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from mlpath.errors import FormulaError, require_choice
+from mlpath.errors import FormulaError, listing, require_choice
 from mlpath.formula.names import find
 from mlpath.formula.system import System, parse_system
 
@@ -59,8 +59,8 @@ class Specification:
         if isinstance(chosen, str):
             if len(places) > 1 and chosen != GAUSSIAN:
                 raise FormulaError(
-                    f"With several equations, say whose family is meant: "
-                    f"family={{{list(places)[-1]!r}: {chosen!r}}}."
+                    "With several equations, say whose family is meant: "
+                    f"family={{outcome: {chosen!r}}}, for any of {listing(places)}."
                 )
             chosen = dict.fromkeys(places, chosen)
         by_place = {find(name, places, "equation, for family, of"): f for name, f in chosen.items()}

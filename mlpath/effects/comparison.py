@@ -36,7 +36,7 @@ def compare(full: Fit, restricted: Fit, replications: int, seed: Seed) -> Likeli
     if freedom <= 0:
         raise FormulaError(
             "The restricted model must have fewer parameters. Call compare_lr_test on the larger "
-            "model, or compare models that are not nested by `aic`."
+            "model, or compare models that are not nested by `aic` from ML fits."
         )
     _require_same_conditioning(full.design, restricted.design)
     same_fixed = _require_nested_fixed(full.design, restricted.design)
@@ -113,7 +113,8 @@ def _require_same_data(first: Design, second: Design) -> None:
     if first.nobs != second.nobs:
         raise DataError(
             f"The models use different rows ({first.nobs:,} and {second.nobs:,}), so their "
-            "likelihoods do not compare. Fit both to the rows that have every variable."
+            "likelihoods do not compare. Fit both to the rows that have every variable. If only "
+            "one has lags, first store each lag as a column, or test them with f_test()."
         )
     if set(first.layout.outcomes) != set(second.layout.outcomes):
         raise DataError(
@@ -242,7 +243,7 @@ def _require_nested_variances(full: Layout, restricted: Layout) -> int:
         if entry not in own:
             raise FormulaError(
                 f"The models are not nested: the full one lacks a variance or covariance of "
-                f"'{name}' that the restricted one has. Compare them by `aic`."
+                f"'{name}' that the restricted one has. Compare them by `aic` from ML fits."
             )
     return len(full.all_random) - len(restricted.all_random)
 

@@ -49,9 +49,10 @@ def simulate(design: Design, estimates: Estimates, rng: np.random.Generator) -> 
             layout.outcomes[k].family,
         )
         if family == "poisson" and eta.max() > _LARGEST_LOG_COUNT:
+            name = layout.outcomes[k].name
             raise DataError(
-                f"The simulated counts of '{layout.outcomes[k].name}' explode. A count that feeds "
-                "back needs its logarithm, as in np.log1p(lag(count))."
+                f"The simulated counts of '{name}' explode. A count that feeds back needs its "
+                f"logarithm, as in np.log1p(lag({name}))."
             )
         return outcome_from(design, k, eta, errors[:, rows], estimates.psi)
 
@@ -189,5 +190,6 @@ def _require_columns(design: Design) -> None:
         ):
             raise FormulaError(
                 f"A simulation gives '{equation.name}', but not the column that other terms read. "
-                "Store the transformed outcome as a column."
+                "Store the transformed outcome as a column, and write those terms in it: "
+                "np.exp(log_m) in place of m, for instance."
             )
