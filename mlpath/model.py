@@ -19,6 +19,7 @@ from mlpath.design.tables import Table, read_group_data
 from mlpath.errors import FormulaError
 from mlpath.fitting.entropy import fit_entropy
 from mlpath.fitting.supports import Bounds, Intervals
+from mlpath.formula.habits import refuse_habits
 from mlpath.formula.text import statements
 from mlpath.report.two_stage import describe_model
 from mlpath.results import PathResults
@@ -115,13 +116,16 @@ class PathModel:
         """
         namespace, group_tables = callers_names(context), read_group_data(group_data)
         table = Table(header(data) if is_dask(data) else data, "data")
+        names = [name for each in (table, *group_tables) for name in each.names]
+        refuse_habits(formula, "formula", names, namespace)
+        refuse_habits(between, "between", names, namespace)
         keys = key_columns(groups, table)
         keys += (known_variance,) if isinstance(known_variance, str) else ()
         specification = Specification(
             formula=statements(formula, "formula"),
             between=statements(between, "between"),
             columns=[name for name in table.columns if name not in keys],
-            others=[name for each in (table, *group_tables) for name in each.names if "." in name],
+            others=[name for name in names if "." in name],
             center=dict(center) if isinstance(center, Mapping) else center,
             path_cov=path_cov,
             error_cov=error_cov,
