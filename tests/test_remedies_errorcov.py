@@ -1,4 +1,4 @@
-"""Each refusal about error links, simulation or comparison, followed by the remedy that it names."""
+"""Each refusal about error links, simulation or comparison, and the remedy that it names."""
 
 import numpy as np
 import pytest

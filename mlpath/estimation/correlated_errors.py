@@ -3,13 +3,13 @@
 The joint density is that of the Gaussian outcomes, times each other outcome's given the residuals d
 of those before it. Regressing its deviate z on them, with slopes β and share R², gives
 
-    binary:  η' = (η + c β'd) / √(1 − R²)
-    count:   η' = η + c β'd / √(1 − R²) − c² R² / (2 (1 − R²))
+    binary:  η' = η √(1 + s² R²) + c s β'd
+    count:   η' = η − c² s² R² / 2 + c s β'd
 
-where c is the family's `shock_scale`. As d is an outcome less a multiple of its linear predictor,
-the conditional equation gains that outcome, and its fixed and random columns. The parameters stay
-the marginal ones. For a probit given Gaussian outcomes this is the exact multivariate probit, and
-for a count it is exact by definition. A logit's marginal curve is logistic only nearly, and a
+where c is the family's `shock_scale`, and the `stretch` s is 1 / √(1 − R²) if d is Gaussian. As d
+is an outcome less a multiple of its linear predictor, the conditional equation gains that outcome,
+and its fixed and random columns. The parameters stay the marginal ones. Given Gaussian outcomes,
+this is exact for a probit and for a count. A logit's marginal curve is logistic only nearly, and a
 discrete outcome's residual is linear only nearly.
 """
 
@@ -27,8 +27,8 @@ from mlpath.estimation.space import Space
 
 # Columns that add less than this share of variance to others are combinations of them.
 _COLLINEAR = 1e-11
-# Correlations stay this far from a singular matrix, which leaves room for differences.
-_LEAST_EIGENVALUE = 1e-3
+# Correlations stay this far from a singular matrix, where differences would be all rounding.
+_LEAST_EIGENVALUE = 1e-6
 
 
 def without_discrete_links(system: RowSystem) -> RowSystem:
@@ -110,17 +110,18 @@ class ConditionalModel:
             if not len(given):
                 continue
             family, shared = self._families[k], with_errors[..., given, k]
-            beta = np.linalg.solve(cov[..., given[:, None], given], shared[..., None])[..., 0]
-            inflation = 1 / (1 - np.vecdot(beta, shared))
+            beta, seen = _regression(cov[..., given[:, None], given], shared)
+            latent = _regression(psi[..., given[:, None], given], psi[..., given, k])[1]
+            stretch = discrete_errors.stretch(family, seen, latent)
             scale = discrete_errors.shock_scale(family, self._outcome_means[k])
-            weights = scale * beta * np.sqrt(inflation)[..., None]
+            weights = scale * beta * stretch[..., None]
             mixing[..., k, given] = -weights * slope[..., given]
             others[..., k, given] = weights
             others[..., k, -1] = -np.vecdot(weights, intercept[..., given])
             if family == "poisson":
-                others[..., k, -1] -= scale**2 * (inflation - 1) / 2
+                others[..., k, -1] -= (scale * stretch) ** 2 * seen / 2
             else:
-                mixing[..., k, k] = np.sqrt(inflation)
+                mixing[..., k, k] = np.sqrt(1 + stretch**2 * seen)
         return mixing, others
 
     def _residuals(self, gamma: Array, tau: Array, psi: Array) -> Array:
@@ -171,6 +172,12 @@ class ConditionalModel:
                 columns[f].append(basis)
                 loadings.append(block)
         return columns, np.vstack(loadings)
+
+
+def _regression(cov: Array, shared: Array) -> tuple[Array, Array]:
+    """The slopes of a deviate on variables with which it has `shared` covariances, and its R²."""
+    slopes = np.linalg.solve(cov, shared[..., None])[..., 0]
+    return slopes, np.vecdot(slopes, shared)
 
 
 def _owners(columns: Sequence[Array]) -> Array:

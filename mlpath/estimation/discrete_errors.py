@@ -21,10 +21,14 @@ from mlpath.estimation.space import Space
 
 # A logistic distribution function is within 0.01 of the normal one with this deviation.
 _LATENT_DEVIATIONS = {"probit": 1.0, "logit": 1.702}
+# With it, two even binary outcomes agree as often as their tetrachoric correlation says, to 0.02.
+_TETRACHORIC_POWER = 1 / 12
 _NODES, _WEIGHTS = special.roots_hermitenorm(15)
 _WEIGHTS /= _WEIGHTS.sum()
 # Keeps a regression on the linear predictor defined where that is constant.
 _LEAST_VARIANCE = 1e-2
+# Larger counts share shocks far beyond their Poisson noise, which would push correlations to 1.
+_LARGE_COUNT = 100
 _LOG_RATES = np.linspace(-12, 7, 96)
 # Above this mean the guess at a count's quantile needs no correction.
 _NORMAL_COUNT = 1e6
@@ -50,7 +54,18 @@ def shock_scale(family: str, mean: float) -> float:
 
     For a count, it makes Ψ's correlation that of the count's own residual at the mean rate.
     """
-    return mean**-0.5 if family == "poisson" else _LATENT_DEVIATIONS[family]
+    return min(mean, _LARGE_COUNT) ** -0.5 if family == "poisson" else _LATENT_DEVIATIONS[family]
+
+
+def stretch(family: str, seen: Array, latent: Array) -> Array:
+    """What scales a regression on other residuals so that the rest of z has unit variance.
+
+    Those residuals explain the share `seen` of z, and their errors the share `latent`, which is
+    more if some are discrete. The stretch grows without bound as that nears 1, so any degree of
+    association has a correlation inside its bounds.
+    """
+    power = 1 / 2 if family == "poisson" else _TETRACHORIC_POWER
+    return ((1 - seen) / (1 - latent)) ** power / np.sqrt(1 - seen)
 
 
 def score(family: str, outcome: Array) -> Array:

@@ -58,9 +58,11 @@ def curvature(mapping: ParameterMap, theta: Array, slopes: Array) -> Array:
 
 
 def _scales(space: Space, theta: Array) -> Array:
-    """Each parameter's size. An entry of Ψ has that of its two errors, however small they are."""
-    scales = np.maximum(np.abs(theta), 1)
-    scales[space.error_part] = np.sqrt(np.diag(space.psi(theta)))[space.error_entries].prod(axis=0)
+    """Each parameter's size. That of an entry of Ψ shrinks as Ψ nears a singular matrix."""
+    scales, psi = np.maximum(np.abs(theta), 1), space.psi(theta)
+    deviations = np.sqrt(np.diag(psi))
+    room = np.linalg.eigvalsh(psi / deviations / deviations[:, None])[0]
+    scales[space.error_part] = room * deviations[space.error_entries].prod(axis=0)
     return scales
 
 
