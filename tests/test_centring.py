@@ -1,11 +1,12 @@
 """`center` against columns that are centred by hand."""
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from mlpath import PathModel, PathResults
+from mlpath import FormulaError, PathModel, PathResults
 
 
 @pytest.fixture(scope="module")
@@ -145,3 +146,33 @@ def test_a_saved_result_keeps_the_centres(data, tmp_path):
     result.save(tmp_path / "fit.mlpath")
     loaded = PathResults.load(tmp_path / "fit.mlpath")
     assert_allclose(loaded.predict(data[:9]), result.predict()[:9])
+
+
+@pytest.mark.parametrize("center", ["group", "grand", {"x": "group", "z": "grand", "x:z": None}])
+def test_partitions_centre_a_product_as_pandas_does(data, center):
+    parts = dd.from_pandas(data.sample(frac=1, random_state=0), npartitions=5, sort=False)
+    found, expected = (fit("y ~ x * z * w + (1 | g)", f, center=center) for f in (parts, data))
+    assert_allclose(found.params, expected.params, atol=1e-8)
+    assert_allclose(found.predict(data[:9]), expected.predict()[:9], atol=1e-8)
+
+
+def test_a_result_without_data_keeps_a_products_centres(data):
+    result = fit("y ~ x:z + (1 | g) + (1 | t)", data, center="group")
+    expected = result.predict()[:9]
+    result.remove_data()
+    assert_allclose(result.predict(data[:9]), expected)
+
+
+def test_a_simulated_mediator_is_centred_anew_in_its_product(data):
+    exact = less(data, less(data, data.m) * less(data, data.z)) + 1e-4 * np.sin(data.index)
+    result = fit("m ~ x + (1 | g)\ny ~ m * z + (1 | g)", data.assign(y=exact), center="group")
+    new = result.simulate(seed=0)
+    assert_allclose(new.y, less(new, less(new, new.m) * less(new, new.z)), atol=1e-3)
+
+
+def test_a_centred_product_is_not_nested_in_a_raw_one(data):
+    formula = "y ~ x:z + (1 | g)"
+    small = fit(formula, data, center={"x": "group", "z": "group"})
+    large = fit(formula + " + w", data, center={"x": "group", "z": "grand"})
+    with pytest.raises(FormulaError, match="x:z"):
+        large.compare_lr_test(small)
