@@ -28,7 +28,7 @@ DATA = mediation_data()
         ({}, "w ~ x", "'w' is constant within every group.*`between`"),
         ({"g": DATA.index}, "y ~ x", "has one row.*not identified"),
         ({"g": 1}, "y ~ x", "one group.*not identified"),
-        ({}, "y ~ w + (w | g)", "'w' never varies within a group"),
+        ({"w": DATA.g % 2}, "y ~ w + (w | g)", "'w' never varies within a group"),
         ({"h": -DATA.g}, "y ~ x + (1 | g) + (1 | h)", "form the same groups"),
     ],
 )

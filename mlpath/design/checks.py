@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from mlpath import limits
+from mlpath.design.aliasing import drop_aliased
+from mlpath.design.certain_cells import drop_infinite
 from mlpath.design.error_links import require_identified_errors, require_linkable
 from mlpath.design.grouping import Grouping
 from mlpath.design.layout import Layout
 from mlpath.design.model_design import Design
 from mlpath.design.outcome_checks import (
     refuse_outcome_means,
+    refuse_separating_groups,
     refuse_separation,
     require_counts,
     require_error_variance,
@@ -48,7 +51,7 @@ def require_groups(factors: Sequence[Grouping], singletons_allowed: bool) -> Non
 
 
 def require_identified(design: Design) -> None:
-    """Every check that needs the compiled model."""
+    """Leave out the dummies that have no estimate, and refuse whatever else has none."""
     layout = design.layout
     require_supported(layout)
     require_linkable(layout)
@@ -57,7 +60,10 @@ def require_identified(design: Design) -> None:
         factors = design.columns.factors
         check_size([f.codes for f in factors], list(map(len, factors)), layout.space.sizes)
         require_counts(design)
-    system = design.problem.system
+    drop_aliased(design)
+    _ = design.problem  # What is collinear in all rows is refused, not left out.
+    drop_infinite(design)
+    layout, system = design.layout, design.problem.system
     if layout.two_level and layout.error_pairs:
         # Linked equations are reduced on each other's predictors, so a mediator would fit itself.
         system = prepare(replace(layout, error_pairs=()), design.summary, None).system
@@ -65,6 +71,7 @@ def require_identified(design: Design) -> None:
         require_error_variance(layout, system)
     else:
         refuse_separation(design)
+        refuse_separating_groups(design)
     refuse_outcome_means(layout, design.summary)
 
 

@@ -10,9 +10,10 @@ from mlpath.design import conditioning
 from mlpath.design.centring import Centring
 from mlpath.design.columns import ALL, Columns, Piece
 from mlpath.design.evaluator import Evaluator
-from mlpath.design.layout import Layout, Outcome, Product, Regressor
+from mlpath.design.layout import Layout, Outcome, Product, Regressor, number_blocks
 from mlpath.design.products import Column, Expander, named
 from mlpath.design.specification import Specification
+from mlpath.design.variance_by_kind import identify_variances
 from mlpath.errors import DataError, FormulaError, listing, suggestion
 from mlpath.estimation.basis import triangular_root
 from mlpath.formula.expressions import Expression
@@ -29,15 +30,9 @@ def compile_layout(
 ) -> tuple[Layout, dict[str, Piece]]:
     """The layout and its pieces. `factors` are the grouping factors, the model's `groups` first."""
     compiler = _Compiler(specification, evaluator, factors)
-    return compiler.layout(), compiler.expander.evaluated
-
-
-def number_blocks(keys: Sequence[object]) -> tuple[tuple[int, ...], ...]:
-    """The places of equal keys."""
-    return tuple(
-        tuple(place for place, key in enumerate(keys) if key == wanted)
-        for wanted in dict.fromkeys(keys)
-    )
+    layout, pieces, sample = compiler.layout(), compiler.expander.evaluated, evaluator.sample
+    columns = Columns(len(sample), pieces, [sample.groupings[name] for name in factors])
+    return identify_variances(layout, columns), pieces
 
 
 class _Compiler:
@@ -73,6 +68,7 @@ class _Compiler:
             sources=self.expander.sources,
             levels={name: tuple(sorted(f)) for name, f in self.expander.constant_in.items()},
             notes=(*self.centring.notes, *conditioning.notes(self.conditions)),
+            dummies=tuple(self.expander.dummies),
         )
 
     def _outcome(self, k: int, equation: Equation) -> Outcome:
@@ -175,11 +171,6 @@ class _Compiler:
             raise FormulaError(
                 f"'{equation.text}' makes '{added.name}' random over '{factor}' twice. "
                 "A bar holds an intercept unless it starts with 0 +."
-            )
-        if added.between and not added.within and factor in self._shared_levels(added.between):
-            raise DataError(
-                f"'{added.name}' cannot be random over '{factor}': {listing(added.between)} never "
-                "varies within a group, so the variance of its path is not identified."
             )
         path_cov = self.specification.path_cov
         if path_cov != "full":

@@ -1,7 +1,7 @@
 """The compiled model's structure: which columns exist, what they are called and what is random."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from mlpath.design.specification import GAUSSIAN
@@ -12,6 +12,8 @@ from mlpath.formula.names import coefficient_name
 Product = tuple[str, ...]
 # A product in which a pair stands for a piece less its "group" or "grand" mean.
 CentredProduct = tuple[str | tuple[str, str], ...]
+# The values of the dummies that mark a cell, and the sign of its infinite linear predictor.
+CertainCell = tuple[Mapping[str, float], float]
 
 
 @dataclass(frozen=True)
@@ -49,19 +51,39 @@ class Regressor:
         return [*pieces, self.column] if self.centring == "group" else pieces
 
     @property
+    def pieces(self) -> Product:
+        return (*self.within, *self.between)
+
+    @property
     def key(self) -> tuple[int, Product, Product]:
         return self.equation, self.within, self.between
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """`deviation` marks deviation scores; `known` marks known error variances."""
+    """An equation's left side, and what the data left of its right.
+
+    Attributes
+    ----------
+    deviation, known
+        Whether it is on deviation scores, and whether its error variances are known.
+    aliased
+        For each dummy that was left out, the weights of raw columns that sum to zero in every
+        analysed row.
+    certain
+        The cells with no events or only events, whose rows the equation leaves out.
+    infinite
+        The number of coefficients that those cells took away.
+    """
 
     name: str
     family: str = GAUSSIAN
     group_level: bool = False
     deviation: bool = False
     known: bool = False
+    aliased: Mapping[str, Mapping[Product, float]] = field(default_factory=dict, hash=False)
+    certain: tuple[CertainCell, ...] = field(default=(), hash=False)
+    infinite: int = 0
 
 
 @dataclass(frozen=True)
@@ -84,6 +106,8 @@ class Layout:
         For each piece, the grouping factors within which it is constant.
     notes
         What the compiler decided that the reader must know.
+    dummies
+        The pieces that encode a categorical factor.
     """
 
     outcomes: tuple[Outcome, ...]
@@ -94,6 +118,7 @@ class Layout:
     sources: Mapping[str, tuple[str, bool]]
     levels: Mapping[str, tuple[str, ...]]
     notes: tuple[str, ...] = ()
+    dummies: tuple[str, ...] = ()
 
     @property
     def groups(self) -> str:
@@ -112,6 +137,11 @@ class Layout:
     def two_level(self) -> bool:
         """Whether per-group moments are all that the likelihood needs."""
         return self.gaussian and len(self.random) == 1
+
+    @property
+    def fits_by_group(self) -> bool:
+        """Whether a group can have its own least squares fit of the random coefficients."""
+        return self.two_level and not any(r.between and not r.within for r in self.all_random)
 
     @property
     def individual(self) -> list[int]:
@@ -147,6 +177,13 @@ class Layout:
     def regressors_of(self, equation: int) -> list[Regressor]:
         return [r for r in (*self.params, *self.all_random) if r.equation == equation]
 
+    def pieces_of(self, equation: int) -> set[str]:
+        """The pieces that an equation's prediction reads."""
+        outcome = self.outcomes[equation]
+        products = [product for weights in outcome.aliased.values() for product in weights]
+        products += [regressor.pieces for regressor in self.regressors_of(equation)]
+        return set().union(*products, *(values for values, _ in outcome.certain))
+
     def params_of(self, equation: int, within: Product | None = None) -> list[int]:
         """The places in γ of an equation's parameters, or of one of its coefficients'."""
         return [
@@ -167,3 +204,11 @@ class Layout:
         ]
         sizes = tuple(map(len, self.random.values()))
         return Space(sizes, self.blocks, len(self.outcomes), (*variances, *self.error_pairs))
+
+
+def number_blocks(keys: Sequence[object]) -> tuple[tuple[int, ...], ...]:
+    """The places of equal keys."""
+    return tuple(
+        tuple(place for place, key in enumerate(keys) if key == wanted)
+        for wanted in dict.fromkeys(keys)
+    )

@@ -4,9 +4,10 @@ from itertools import product
 
 import numpy as np
 
+from mlpath.design.columns import ALL
 from mlpath.design.layout import Layout, Product
 from mlpath.design.model_design import Design
-from mlpath.design.problem import Summary, group_product, regressor_values
+from mlpath.design.problem import Summary, certain_sides, group_product, regressor_values
 from mlpath.design.specification import GAUSSIAN
 from mlpath.errors import DataError, listing
 from mlpath.estimation.generalized import separated
@@ -60,8 +61,11 @@ def require_error_variance(layout: Layout, reduced: Reduced) -> None:
         values, vectors = np.linalg.eigh(cross[:-1, :-1])
         rows = reduced.observations[k]
         fitted = values > 1e-10 * rows
+        # Rounding is measured within groups, whose means may lie any distance apart.
+        varying = reduced.fixed[(reduced.row_equation == k) & (reduced.row_slot > 0), -1]
+        rounding = 1e-14 * (cross[-1, -1] + np.sum(varying**2)) + 1e-20 * rows
         left = cross[-1, -1] - np.sum((cross[-1, :-1] @ vectors[:, fitted]) ** 2 / values[fitted])
-        if left > 1e-12 * rows or layout.outcomes[k].known:
+        if left > rounding or layout.outcomes[k].known:
             continue
         if rows > np.count_nonzero(reduced.fixed[reduced.row_equation == k, -1]) + fitted.sum():
             names = (layout.params[place].name for place in layout.params_of(k))
@@ -91,17 +95,39 @@ def refuse_separation(design: Design) -> None:
         params = [layout.params[place] for place in layout.params_of(k)]
         if outcome.family == GAUSSIAN or not params:
             continue
-        fixed = np.array([regressor_values(r, design.columns, design.centres) for r in params])
+        columns = design.columns
+        rows = np.flatnonzero(certain_sides(outcome, columns) == 0) if outcome.certain else ALL
+        fixed = np.array([regressor_values(r, columns, design.centres, rows) for r in params])
         constant = not params[0].within + params[0].between
         if constant:
             fixed[1:] -= fixed[1:].mean(axis=1, keepdims=True)
         fixed /= np.sqrt(np.mean(fixed**2, axis=1, keepdims=True))
-        direction = separated(design.columns.product((outcome.name,)), fixed, outcome.family)
+        direction = separated(columns.product((outcome.name,), rows), fixed, outcome.family)
         if direction is not None:
             involved = np.flatnonzero(np.abs(direction) > 1e-6 * np.abs(direction).max())
             names = [params[place].name for place in involved if place or not constant]
             raise DataError(
                 f"Separation: the outcome '{outcome.name}' is predicted perfectly, in some or all "
                 f"rows, by {listing(names or [params[0].name])}, so the estimate would be "
-                "infinite. Remove the term, or merge its rare levels."
+                "infinite. Remove the term, or merge its rare levels. If it is a 0/1 column, "
+                "wrap it in C() to fit the other terms without those rows."
             )
+
+
+def refuse_separating_groups(design: Design) -> None:
+    """A binary outcome that the groups predict perfectly, bar one, has no usable variance."""
+    layout = design.layout
+    for factor in design.columns.factors:
+        for random in layout.random.get(factor.name, ()):
+            outcome = layout.outcomes[random.equation]
+            if outcome.family in (GAUSSIAN, "poisson") or random.within + random.between:
+                continue
+            events = np.bincount(factor.codes, design.columns.product((outcome.name,)))
+            shares = (events / factor.sizes)[factor.sizes > 1]
+            if np.count_nonzero(shares % 1) == 1 and np.ptp(shares) == 1:
+                raise DataError(
+                    f"The outcome '{outcome.name}' changes within only one group of "
+                    f"'{factor.name}', so its variance over groups cannot be estimated. It "
+                    "describes groups rather than rows: keep one row of each group, and fit an "
+                    "ordinary regression such as statsmodels' Logit."
+                )

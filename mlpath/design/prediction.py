@@ -9,11 +9,12 @@ import pandas as pd
 from mlpath.arrays import Array
 from mlpath.design.columns import Columns
 from mlpath.design.group_tables import locate
-from mlpath.design.layout import CentredProduct, Regressor
+from mlpath.design.layout import CentredProduct, Outcome, Regressor
 from mlpath.design.model_design import Design
 from mlpath.design.one_pass import summarise
-from mlpath.design.problem import Centres, regressor_values
+from mlpath.design.problem import Centres, certain_sides, regressor_values
 from mlpath.design.sample import Sample, Variable
+from mlpath.errors import DataError
 
 # Each factor's (q, J) random effects; a factor that is left out adds none.
 Effects = Mapping[str, Array]
@@ -36,8 +37,8 @@ class Frame:
     def of(cls, design: Design, k: int, sample: Sample, fresh: bool = False) -> "Frame":
         """Equation k on any sample. Known groups keep their fitted means, unless `fresh`."""
         regressors = design.layout.regressors_of(k)
-        pieces = {piece for r in regressors for piece in (*r.within, *r.between)}
-        columns = design.evaluate(sample, pieces, fresh)
+        columns = design.evaluate(sample, design.layout.pieces_of(k), fresh)
+        _refuse_unseen_cells(design.layout.outcomes[k], columns)
         places = {
             each.name: locate(
                 each.labels, design.levels[each.name].labels, "the new data", "the model"
@@ -55,6 +56,16 @@ class Frame:
 
     def values(self, regressor: Regressor) -> Array:
         return regressor_values(regressor, self.columns, self.centres)
+
+
+def _refuse_unseen_cells(outcome: Outcome, columns: Columns) -> None:
+    for name, weights in outcome.aliased.items():
+        terms = np.array([weight * columns.product(pieces) for pieces, weight in weights.items()])
+        if count := np.count_nonzero(np.abs(terms.sum(axis=0)) > 1e-5 * np.abs(terms).sum(axis=0)):
+            raise DataError(
+                f"{count:,} rows of the new data have a combination of levels that the model has "
+                f"not seen, and would need the aliased '{name}'. Leave them out."
+            )
 
 
 def centres_on(
@@ -86,6 +97,9 @@ def linear_predictor(design: Design, k: int, frame: Frame, gamma: Array, effects
         ):
             if regressor.equation == k:
                 total += (values[places] * (places >= 0))[factor.codes] * frame.values(regressor)
+    if layout.outcomes[k].certain:
+        sides = certain_sides(layout.outcomes[k], frame.columns)
+        total = np.where(sides, np.copysign(np.inf, sides), total)
     return total
 
 

@@ -8,10 +8,11 @@ import numpy as np
 
 from mlpath.arrays import Array
 from mlpath.design.columns import ALL, Columns, Rows
-from mlpath.design.layout import CentredProduct, Layout, Product, Regressor
+from mlpath.design.layout import CentredProduct, Layout, Outcome, Product, Regressor
 from mlpath.design.one_pass import summarise
 from mlpath.errors import DataError, listing
 from mlpath.estimation.basis import Basis, DependentColumn
+from mlpath.estimation.generalized import FAMILIES
 from mlpath.estimation.moments import CONSTANT, MomentColumns, MomentEquation, Moments
 from mlpath.estimation.reduction import Reduced, reduce
 from mlpath.estimation.rows import RawEquation, RowSystem, standardise
@@ -99,6 +100,9 @@ def moment_columns(layout: Layout, complete: bool = False) -> tuple[list[Centred
     leading = leading_columns(layout)
     others = (r.column for r in (*layout.all_random, *layout.params) if r.within)
     predictors = dict.fromkeys((*leading, *others))
+    if complete and layout.dummies:
+        # Empty cells show in raw products, and partitioned rows are not read again.
+        predictors |= {r.within: None for r in (*layout.all_random, *layout.params) if r.inner}
     products = list(predictors | {(layout.outcomes[k].name,): None for k in layout.individual})
     # With only the outcomes left, their products cost less by group than pooled.
     complete = complete or (layout.two_level and len(leading) == len(predictors))
@@ -175,19 +179,42 @@ def prepare(
 ) -> Problem:
     """Standardise the system, and refuse a design that lacks full rank."""
     try:
-        if layout.two_level:
-            equations = moment_equations(layout, summary)
-            system, basis = reduce(summary.moments, equations, layout.space, complete)
-            return Problem(system, basis.with_weights(summary.log_weights))
-        assert columns is not None
-        return row_problem(layout, summary, columns)
+        return standardised(layout, summary, columns, complete)
     except DependentColumn as found:
         raise _name_dependence(layout, found) from None
+
+
+def standardised(
+    layout: Layout, summary: Summary, columns: Columns | None, complete: bool = False
+) -> Problem:
+    if layout.two_level:
+        equations = moment_equations(layout, summary)
+        system, basis = reduce(summary.moments, equations, layout.space, complete)
+        return Problem(system, basis.with_weights(summary.log_weights))
+    assert columns is not None
+    return row_problem(layout, summary, columns)
+
+
+def certain_sides(outcome: Outcome, columns: Columns) -> Array:
+    """The sign of each row's linear predictor where that is infinite, and else zero."""
+    sides = np.zeros(columns.count)
+    for values, side in reversed(outcome.certain):
+        inside = (columns.pieces[name].at() == value for name, value in values.items())
+        sides[functools.reduce(np.logical_and, inside)] = side
+    return sides
 
 
 def row_problem(layout: Layout, summary: Summary, columns: Columns) -> Problem:
     """The system row by row; an equation's design is built only while it is standardised."""
     weight = 1.0 if columns.weights is None else np.sqrt(columns.weights)
+    # A row that an equation leaves out is all zeros there, which adds a constant to the likelihood.
+    left_out = {
+        k: certain_sides(o, columns) != 0 for k, o in enumerate(layout.outcomes) if o.certain
+    }
+    constant = sum(
+        rows.sum() * FAMILIES[layout.outcomes[k].family].log_kernel(np.zeros(1), np.zeros(1))[0]
+        for k, rows in left_out.items()
+    )
 
     def design(regressors: Sequence[Regressor], k: int, *last: Array) -> Array:
         own = [regressor for regressor in regressors if regressor.equation == k]
@@ -195,7 +222,7 @@ def row_problem(layout: Layout, summary: Summary, columns: Columns) -> Problem:
         for row, regressor in zip(matrix, own, strict=False):
             row[:] = regressor_values(regressor, columns, summary.centres)
         matrix[len(own) :] = np.reshape(last, (len(last), columns.count))
-        matrix *= weight
+        matrix *= weight * ~left_out[k] if k in left_out else weight
         return matrix
 
     raw = (
@@ -208,6 +235,7 @@ def row_problem(layout: Layout, summary: Summary, columns: Columns) -> Problem:
     )
     codes = tuple(factor.codes for factor in columns.factors)
     system, basis = standardise(raw, codes, tuple(map(len, columns.factors)), layout.space)
+    basis = replace(basis, log_jacobian=basis.log_jacobian - constant)
     return Problem(system, basis.with_weights(summary.log_weights))
 
 
@@ -255,20 +283,39 @@ def group_product(pieces: Product, values: Mapping[str, Array]) -> Array:
     return result
 
 
+def dependent_design(layout: Layout, found: DependentColumn) -> tuple[str | None, list[Regressor]]:
+    """The factor, if any, and the columns of the design that lacks rank."""
+    factor = None if found.factor is None else list(layout.random)[found.factor]
+    regressors = layout.params if factor is None else layout.random[factor]
+    return factor, [regressor for regressor in regressors if regressor.equation == found.equation]
+
+
 def _name_dependence(layout: Layout, found: DependentColumn) -> DataError:
-    fixed = found.factor is None
-    regressors = (
-        layout.params if found.factor is None else list(layout.random.values())[found.factor]
+    (factor, own), (place, weights) = (
+        dependent_design(layout, found),
+        next(iter(found.sums.items())),
     )
-    names = [regressor.name for regressor in regressors if regressor.equation == found.equation]
-    outcome, others = layout.outcomes[found.equation].name, listing(names[i] for i in found.others)
-    if found.place == len(names):
+    outcome, others = layout.outcomes[found.equation].name, listing(own[i].name for i in weights)
+    if place == len(own):
         reason = f"is fitted exactly by {others}" if others else "does not vary"
         return DataError(f"The outcome '{outcome}' {reason}, which leaves no error variance.")
-    what = f"In the equation for '{outcome}', the {'term' if fixed else 'random term'}"
+    what = (
+        f"In the equation for '{outcome}', the {'random ' * bool(factor)}term '{own[place].name}'"
+    )
     if not others:
-        return DataError(f"{what} '{names[found.place]}' is zero in every analysed row. Remove it.")
+        return DataError(f"{what} is zero in every analysed row. Remove it.")
+    numbers = [set(own[i].pieces) - set(layout.dummies) for i in (place, *weights)]
+    if numbers[0] != set(own[place].pieces):
+        if outside := set().union(*numbers) - numbers[0]:
+            return DataError(
+                f"{what} is collinear with {others}: the factor's levels determine "
+                f"{listing(sorted(outside))}. Remove that, or the factor."
+            )
+        return DataError(
+            f"{what} is collinear with {others}: {listing(sorted(numbers[0]))} hardly varies in "
+            "that level. Centre it if it lies far from zero, or else merge the level with another."
+        )
     return DataError(
-        f"{what} '{names[found.place]}' is collinear with {others}. Remove one or, in a product or "
-        "power, centre any variable that lies far from zero."
+        f"{what} is collinear with {others}. Remove one or, in a product or power, centre any "
+        "variable that lies far from zero."
     )

@@ -62,6 +62,7 @@ class Expander:
         self.sources: dict[str, tuple[str, bool]] = {}
         self.evaluated: dict[str, Piece] = {}
         self.constant_in: dict[str, frozenset[str]] = {}
+        self.dummies: dict[str, None] = {}
         self._orders: dict[frozenset[str], Product] = {}
 
     def expand(self, terms: Sequence[Term]) -> list[Column]:
@@ -86,6 +87,8 @@ class Expander:
             if known is not piece and not np.array_equal(known.values, piece.values):
                 raise DataError(f"Two terms make different columns named '{name}'. Rename one.")
             self.constant_in[name] = encoded.constant_in
+            if encoded.codes is not None:
+                self.dummies[name] = None
         return list(encoded.columns(reduced))
 
     def parts(self, column: Column) -> list[Column]:

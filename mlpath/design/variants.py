@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from mlpath import limits
-from mlpath.design.compiler import number_blocks
-from mlpath.design.layout import Layout, Outcome, Regressor
+from mlpath.design.layout import Layout, Outcome, Regressor, number_blocks
 from mlpath.errors import DataError
 from mlpath.formula.names import coefficient_name
 
@@ -22,6 +22,11 @@ def keep_random(layout: Layout, keep: Callable[[str, Regressor], bool]) -> Layou
         },
         blocks=number_blocks([block_of[row] for row in kept]),
     )
+
+
+def with_outcome(layout: Layout, k: int, **changes: Any) -> Layout:
+    outcomes = (replace(o, **changes) if j == k else o for j, o in enumerate(layout.outcomes))
+    return replace(layout, outcomes=tuple(outcomes))
 
 
 def without_moderators(layout: Layout) -> Layout:

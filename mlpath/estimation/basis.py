@@ -1,24 +1,27 @@
 """The exact change of basis that frees estimation from the data's units and origins."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import lapack, qr_delete
 
 from mlpath.arrays import Array
 from mlpath.estimation.space import Space
 
 
 class DependentColumn(Exception):
-    """An equation's column is a combination of earlier ones; a fixed design ends in its outcome.
+    """Columns of an equation are sums of earlier ones; a fixed design ends in its outcome.
 
-    `factor` is None for the fixed design. Places count within that equation's design.
+    `factor` is None for the fixed design. `sums` holds each such column's weights on the others,
+    by their places in that equation's design.
     """
 
-    def __init__(self, equation: int, factor: int | None, place: int, others: list[int]) -> None:
-        super().__init__(equation, factor, place, others)
-        self.equation, self.factor, self.place, self.others = equation, factor, place, others
+    def __init__(
+        self, equation: int, factor: int | None, sums: dict[int, dict[int, float]]
+    ) -> None:
+        super().__init__(equation, factor, sums)
+        self.equation, self.factor, self.sums = equation, factor, sums
 
 
 @dataclass(frozen=True)
@@ -76,14 +79,23 @@ def triangular_root(columns: Array) -> Array:
 
 
 def require_independent(root: Array, floor: Array, equation: int, factor: int | None) -> None:
-    """Raise for the first column of which no more than `floor` is its own."""
-    dependent = np.flatnonzero(np.diag(root) <= floor)
-    if len(dependent):
-        place = int(dependent[0])
-        weights = upper_inverse(root[:place, :place]) @ root[:place, place]
-        shares = np.abs(weights) * np.linalg.norm(root[:, :place], axis=0)
-        others = np.flatnonzero(shares > 1e-5 * np.linalg.norm(root[:, place]))
-        raise DependentColumn(equation, factor, place, others.tolist())
+    """Raise for the columns of which no more than `floor` is their own."""
+    if (np.diag(root) <= floor).any():
+        raise DependentColumn(equation, factor, dict(dependent_columns(root, floor)))
+
+
+def dependent_columns(root: Array, floor: Array) -> Iterator[tuple[int, dict[int, float]]]:
+    """Each column that the independent ones before it determine, with their weights."""
+    places, norms, done = np.arange(len(root)), np.linalg.norm(root, axis=0), 0
+    while len(small := np.flatnonzero((np.diag(root) <= floor[places])[done:])):
+        done += int(small[0])
+        place, earlier = int(places[done]), places[:done]
+        weights = upper_inverse(root[:done, :done]) @ root[:done, done]
+        used = np.abs(weights) * norms[earlier] > max(1e-5 * norms[place], floor[place])
+        yield place, dict(zip(earlier[used].tolist(), weights[used].tolist(), strict=True))
+        # A dependent column's row of the root holds part of the later columns, so rotate it back.
+        root = qr_delete(np.eye(len(root)), root, done, which="col")[1][:-1]
+        root, places = root * np.where(np.diag(root) < 0, -1, 1)[:, None], np.delete(places, done)
 
 
 def upper_inverse(root: Array) -> Array:
@@ -146,8 +158,10 @@ def whitener(
         try:
             require_independent(own, floor[places], *owner)
         except DependentColumn as found:
-            raise DependentColumn(
-                *owner, int(places[found.place]), places[found.others].tolist()
-            ) from None
+            sums = {
+                int(places[place]): {int(places[other]): w for other, w in weights.items()}
+                for place, weights in found.sums.items()
+            }
+            raise DependentColumn(*owner, sums) from None
         matrix[places[:, None], places] = upper_inverse(own) * np.sqrt(observations)
     return matrix

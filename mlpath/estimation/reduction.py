@@ -99,7 +99,8 @@ def reduce(
     for k, equation in enumerate(equations):
         root, floor = _root(moments, equation, equation.columns, _OWN_SHARE)
         estimated = (k, k) in space.errors
-        require_independent(root, floor if estimated else np.append(floor[:-1], -1), k, None)
+        raw = root @ (2 * np.eye(len(root)) - shifts[k])  # That undoes the shift.
+        require_independent(raw, floor if estimated else np.append(floor[:-1], -1), k, None)
         standardisers.append(standardiser(root, equation.observations, True, estimated))
         root, floor = _root(moments, equation, equation.random, _OWN_SHARE_IF_RANDOM)
         whiteners.append(

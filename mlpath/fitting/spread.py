@@ -20,6 +20,8 @@ def chi_square_tests(fit: Fit) -> list[VarianceTest]:
     """The dissertation's and HLM2's test of each random coefficient's variance."""
     design, fits, tests = fit.design, fit.group_fits, []
     layout, reduced = design.layout, design.problem.system
+    if not layout.fits_by_group:
+        return likelihood_ratio_tests(fit, layout.groups)
     assert isinstance(reduced, Reduced)
     coefficients, owners, columns = fit.between_design(layout.groups)
     rows = {regressor.key: row for row, regressor in enumerate(coefficients)}
@@ -54,7 +56,10 @@ def likelihood_ratio_tests(fit: Fit, factor: str) -> list[VarianceTest]:
             statistic = max(2 * (fit.estimates.trace[-1] - llf), 0.0)
         freedom = len(next(block for block in layout.blocks if row in block))
         own = row - layout.rows_of(factor).start
-        posterior = fit.effects[factor].cov[own, own]
+        posterior, pieces = fit.effects[factor].cov[own, own], layout.all_random[row].between
+        if pieces and all(factor in layout.levels[piece] for piece in pieces):
+            # One arm's intercept, say, does not reach the other arm's groups.
+            posterior = posterior[design.levels[factor].moderators[pieces] != 0]
         tests.append(
             VarianceTest(
                 chi2=statistic,
