@@ -10,6 +10,7 @@ import pandas as pd
 from mlpath.design import checks
 from mlpath.design.columns import Columns
 from mlpath.design.compiler import compile_layout
+from mlpath.design.conditioning import with_starting_values
 from mlpath.design.context import Context
 from mlpath.design.deviation import mark_deviation_scores
 from mlpath.design.error_links import link_errors
@@ -40,9 +41,12 @@ def build_design(
     sources, factors = gather_sources(specification, data, groups, group_data)
     columns, context = resolve_names(specification, sources, namespace)
     events = _events(specification, sources)
-    lags = lags_of([*system.expressions, *system.initial_values])
+    lags = lags_of(system.expressions)
     panel = _panel(specification, sources, lags) if lags else None
     sample = choose_sample(sources, columns, lags, panel, events, specification.missing)
+    if panel is not None:
+        _require_lagged_rows(sample, lags)
+        sample = with_starting_values(specification, sample, sources, panel, factors)
     design = draft_design(specification, sources, sample, factors, context)
     design.events, design.time_step = events, None if panel is None else (panel.step, panel.unit)
     return finish_design(design, read_rows(design.layout, design.columns))
@@ -79,6 +83,11 @@ def draft_design(
         sources=sources,
     )
     design.columns = columns
+    for start in lags_of([design.expressions[text] for text, _ in layout.sources.values()]):
+        if start.factor:
+            level = sample.groupings[start.factor]
+            values = sample.values(sample.variables[start.text], level)
+            design.memory.statistics[start.text] = values.set_axis(level.labels)
     design.memory.row_bound.extend(find_row_bound(design))
     return design
 
@@ -117,13 +126,29 @@ def gather_sources(
             raise FormulaError("Name the grouping column in `groups`, or in a bar: + (1 | school).")
         units = given_grouping(pd.RangeIndex(len(data), name="unit"), data, None)
         groupings[units.name] = units
-    factors = _model_factors(groupings, list(barred), groups is not None, specification.time)
+    factors = _model_factors(
+        groupings, _distinct(barred, groupings), groups is not None, specification.time
+    )
     for name in system.statistic_factors:
         if name not in groupings:
             groupings[name] = replace(read_grouping(key_columns(name, data), data), name=name)
     ordered = [groupings[name] for name in dict.fromkeys((*factors, *groupings))]
     joined = [GroupTable.match(table, ordered) for table in group_data]
     return Sources(data, ordered, joined), factors
+
+
+def _distinct(barred: Mapping[str, Sequence[str]], groupings: Mapping[str, Grouping]) -> list[str]:
+    """The bars' factors. Where ids are not reused, the `top:g` of a nested bar is just `g`."""
+    return [
+        name
+        for name, key in barred.items()
+        if not any(
+            0 < len(own) < len(key)
+            and key[-len(own) :] == own
+            and groupings[name].same_groups(groupings[other])
+            for other, own in barred.items()
+        )
+    ]
 
 
 def _model_factors(
@@ -134,7 +159,8 @@ def _model_factors(
     if not named:
         # Waves, and a count's factor with a level for each row, are the last choices.
         first = max(
-            groupings.values(), key=lambda g: (len(g) < len(g.codes), g.name != time, len(g))
+            (groupings[name] for name in barred or groupings),
+            key=lambda g: (len(g) < np.count_nonzero(g.codes >= 0), g.name != time, len(g)),
         ).name
     elif first not in barred:
         # With groups="school", the `district:school` of a nested bar is the same factor.
@@ -151,7 +177,7 @@ def read_grouping(key: Sequence[str], data: Table) -> Grouping:
 
 def given_grouping(groups: Any, data: Table, name: str | None) -> Grouping:
     """The factor that a Series, aligned on the index, or an array defines."""
-    index = data.frame.index
+    index = data.index
     if isinstance(groups, pd.Series) and not groups.index.equals(index):
         if not groups.index.is_unique or not index.isin(groups.index).all():
             raise DataError(
@@ -224,8 +250,17 @@ def _panel(specification: Specification, sources: Sources, lags: Sequence[Lag]) 
     if specification.time is None:
         raise FormulaError("lag() needs `time`, the column that orders each group's rows.")
     panel = Panel(sources.groupings[0], sources.by_row(sources.variable(specification.time)))
-    panel.require_usual_step(min(lag.periods for lag in lags), specification.time)
+    panel.require_usual_step(min(lag.periods or 1 for lag in lags), specification.time)
     return panel
+
+
+def _require_lagged_rows(sample: Sample, lags: Sequence[Lag]) -> None:
+    if not len(sample) and not sample.losses.rows and len(sample.index):
+        longest = max(lags, key=lambda lag: lag.periods)
+        raise DataError(
+            f"No row can be analysed: none has the earlier row that '{longest.text}' needs in its "
+            f"group of '{sample.groups.name}'. Use a shorter lag, or name the people as `groups`."
+        )
 
 
 def _events(specification: Specification, sources: Sources) -> dict[str, list[Any]]:

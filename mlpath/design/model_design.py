@@ -10,7 +10,7 @@ import pandas as pd
 
 from mlpath.arrays import Array
 from mlpath.design.columns import Columns, Piece
-from mlpath.design.conditioning import possible_means
+from mlpath.design.conditioning import possible_conditions
 from mlpath.design.context import Context
 from mlpath.design.evaluator import Evaluator, Memory
 from mlpath.design.layout import Layout, Product, Regressor
@@ -105,6 +105,16 @@ class Design:
     sources: Sources | None = None
     without_rows: str = "this result's data were removed"
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the model's columns once: not the user's tables, nor what rows give."""
+        state = vars(self) | {"sources": None}
+        # The caller's own functions may not come along to evaluate the columns again.
+        if self.sample is not None and not self.context.objects:
+            state.pop("columns", None)
+        if self.sample is not None:
+            state.pop("problem", None)
+        return state
+
     @property
     def groups(self) -> Level:
         return self.levels[self.layout.groups]
@@ -115,9 +125,10 @@ class Design:
 
     @cached_property
     def expressions(self) -> dict[str, Expression]:
-        system = self.specification.system
-        means = possible_means(self.specification, self.memory.levels)
-        return {each.text: each for each in (*means, *system.expressions, *system.initial_values)}
+        """Each factor of a term by its text, those that a lagged outcome may bring included."""
+        specification = self.specification
+        added = possible_conditions(specification, self.memory.levels, list(self.layout.random))
+        return {each.text: each for each in (*added, *specification.system.expressions)}
 
     @property
     def rows(self) -> Sample:

@@ -16,8 +16,9 @@ from mlpath.design.panel import Panel
 from mlpath.design.prediction import with_values
 from mlpath.design.sample import Sample, Sources, choose_sample
 from mlpath.design.tables import Table, read_group_data
-from mlpath.errors import DataError
+from mlpath.errors import DataError, listing
 from mlpath.formula.expressions import Expression, GroupStatistic, Lag, Name
+from mlpath.formula.terms import parse_factor
 
 
 class NewData:
@@ -71,7 +72,8 @@ class NewData:
             elif isinstance(source, GroupStatistic):
                 needed.add(self._grouping(source.factor or groups, f"'{source.text}'").name)
             elif isinstance(source, Lag):
-                needed.add(self._grouping(groups, f"'{source.text}'").name)
+                for factor in (groups, source.factor or groups):
+                    needed.add(self._grouping(factor, f"'{source.text}'").name)
                 lags.append(source)
             else:
                 names.append(source.text)
@@ -85,17 +87,20 @@ class NewData:
             panel = Panel(used[0], sources.by_row(sources.variable(time)), *design.time_step)
         sample = choose_sample(sources, names, lags, panel, self.events)
         for lag in (lag for lag in lags if lag.initial):
-            sample = self._with_fitted_start(sample, lag.text)
+            sample = self._with_fitted_start(sample, lag)
         return sample
 
-    def _with_fitted_start(self, sample: Sample, name: str) -> Sample:
-        """Known groups keep the initial value that they had in the fit."""
-        design, groups = self.design, sample.groups
-        fitted = np.empty(len(design.groups.labels))
-        fitted[design.cells.group] = design.cells.variables[name]
-        places = locate(groups.labels, design.groups.labels, "the new data", "the model")
-        own, places = sample.variables[name].values, places[groups.codes]
-        return with_values(sample, name, np.where(places >= 0, fitted[places], own))
+    def _with_fitted_start(self, sample: Sample, start: Lag) -> Sample:
+        """Known groups and levels keep the initial value that they had in the fit."""
+        design, name = self.design, start.text
+        if start.factor:
+            level, fitted = sample.groupings[start.factor], design.memory.statistics[name]
+        else:
+            level, fitted = sample.groups, pd.Series(0.0, design.groups.labels)
+            fitted.iloc[design.cells.group] = design.cells.variables[name].to_numpy()
+        places = locate(level.labels, fitted.index, "the new data", "the model")[level.codes]
+        own = sample.variables[name].values
+        return with_values(sample, name, np.where(places >= 0, fitted.to_numpy()[places], own))
 
     def _given(self, groups: Any, name: str) -> Grouping:
         key = key_columns(groups, self.table)
@@ -131,7 +136,7 @@ class NewData:
 
     def _grouping(self, name: str, user: str) -> Grouping:
         if name not in self.groupings:
-            raise DataError(
-                f"{user} needs the groups' ids: add the column '{name}', or pass `groups`."
-            )
+            columns = listing(parse_factor(name))
+            other = ", or pass `groups`" if name == self.design.layout.groups else ""
+            raise DataError(f"{user} needs the groups' ids: add the column {columns}{other}.")
         return self.groupings[name]

@@ -28,6 +28,7 @@ class Panel:
     ) -> None:
         self._earlier: dict[int, Array] = {}
         codes, clocks, self.unit = _read_times(plain(time), unit)
+        self.times = Grouping(str(time.name), codes, pd.RangeIndex(len(clocks[0])))
         if unit not in (None, self.unit) and (codes >= 0).any():
             raise DataError(f"'{time.name}' must hold the same kind of times as it did in the fit.")
         self._rows = np.flatnonzero((codes >= 0) & (grouping.codes >= 0))
@@ -51,7 +52,8 @@ class Panel:
             labels = grouping.labels[grouping.codes[rows]].unique()
             raise DataError(
                 f"'{time.name}' repeats within {listing(labels)} of '{grouping.name}' (first at "
-                f"{time.iloc[rows[0]]}). A lag needs one row per time."
+                f"{time.iloc[rows[0]]}). A lag needs one row per time: remove the repeats, or, if "
+                f"time starts again each day, name the days as groups='{grouping.name}:day'."
             )
 
     def earlier(self, periods: int) -> Array:
@@ -74,16 +76,24 @@ class Panel:
 
 
 def initial_values(lagged: Array, unanalysed: Array, waves: Array, groups: Grouping) -> Array:
-    """By row, what a lag held when its group's rows began.
+    """By group, what a lag held when its rows began.
 
-    After a gap, they begin again from a value that is `unanalysed`. The first such value alone
-    would leave a lag's path too large, and the mean of them all too small, so this is halfway.
+    After a gap, they begin again from a value that is `unanalysed`. That value tells of the group's
+    intercept, but after a short gap it also echoes the errors before it. So it counts half after
+    one missed wave, and more as the gap grows; the first value makes up the rest.
     """
-    first = np.bincount(
-        groups.codes, lagged * (_since_first(waves, groups.codes, len(groups)) == 0)
-    )
-    mean = np.bincount(groups.codes, lagged * unanalysed) / np.bincount(groups.codes, unanalysed)
-    return ((first + mean) / 2)[groups.codes]
+    codes, begins = groups.codes, is_first(waves, groups)
+    first = np.bincount(codes, lagged * begins)
+    order = np.argsort(codes * (waves.max() + 1) + waves, kind="stable")
+    steps = np.empty(len(waves))
+    steps[order] = np.diff(waves[order], prepend=0)
+    weights = unanalysed * (1 - 1 / np.maximum(steps - 1, 2))
+    departures = np.bincount(codes, weights * (lagged - first[codes]))
+    return first + departures / np.bincount(codes, unanalysed | begins)
+
+
+def is_first(waves: Array, groups: Grouping) -> Array:
+    return _since_first(waves, groups.codes, len(groups)) == 0
 
 
 def _since_first(ticks: Array, groups: Array, count: int) -> Array:

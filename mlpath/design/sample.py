@@ -1,7 +1,7 @@
 """The one place where the analysed rows are chosen, before any statistic or matrix."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import pandas as pd
 
 from mlpath.arrays import Array
 from mlpath.design.group_tables import GroupTable, reconcile, take
-from mlpath.design.grouping import Grouping
+from mlpath.design.grouping import Grouping, group_by
 from mlpath.design.panel import Panel, initial_values
 from mlpath.design.tables import Table, absent, factorize, lookalikes, plain, squarable
 from mlpath.errors import DataError, listing, suggestion
@@ -26,11 +26,24 @@ class Variable:
 
 @dataclass(frozen=True)
 class Losses:
-    """What missing values cost: rows, groups, and the rows that lack each column."""
+    """What is left out of the analysis.
+
+    Attributes
+    ----------
+    rows, groups, by_column
+        What missing values cost, and the rows that lack each column.
+    first_waves, after_gaps
+        Other rows, for which no row lies a lag earlier.
+    short_groups
+        Other groups, which have only such rows.
+    """
 
     rows: int = 0
     groups: int = 0
     by_column: Mapping[str, int] = field(default_factory=dict)
+    first_waves: int = 0
+    after_gaps: int = 0
+    short_groups: int = 0
 
 
 @dataclass(frozen=True)
@@ -93,6 +106,8 @@ class Sample:
         The analysed rows' places in the input, or None for all.
     earlier
         For each lag, the analysed row that supplied each value, or -1.
+    trends
+        Beside a lagged outcome, the variables that follow time, as age does.
     """
 
     variables: Mapping[str, Variable]
@@ -101,6 +116,7 @@ class Sample:
     positions: Array | None = None
     losses: Losses = Losses()
     earlier: Mapping[str, Array] = field(default_factory=dict)
+    trends: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(self.index if self.positions is None else self.positions)
@@ -118,6 +134,16 @@ class Sample:
             return take(variable.values, level.witness)
         codes = self.groupings[variable.home].codes
         return take(variable.values, codes if level is None else codes[level.witness])
+
+    def cells(self, factor: str | None) -> Grouping:
+        """The model's groups, split by a factor's levels."""
+        if factor is None:
+            return self.groups
+        return group_by("", [pd.Series(g.codes) for g in (self.groups, self.groupings[factor])])
+
+    def taken(self, values: Array) -> Array:
+        """Values of the input's rows on the analysed ones."""
+        return values if self.positions is None else values[self.positions]
 
     def spread(self, values: Array) -> Array:
         """Values of the analysed rows among all of the input's, missing on the others."""
@@ -149,6 +175,8 @@ def choose_sample(
 
     variables, earlier = {name: read(name) for name in columns}, {}
     gaps = {g.name: g.codes < 0 for g in sources.groupings if g.codes.min(initial=0) < 0}
+    if panel is not None and panel.times.codes.min(initial=0) < 0:
+        gaps[panel.times.name] = panel.times.codes < 0
     for name, variable in variables.items():
         if (gap := absent(variable.values)) is not None:
             gaps[name] = gap[sources.grouping(variable.home).codes] if variable.home else gap
@@ -164,8 +192,6 @@ def choose_sample(
             gaps[lag.text] = gap
 
     groupings, positions = {g.name: g for g in sources.groupings}, None
-    initial = [lag.text for lag in lags if lag.initial]
-    by_column = {n: int(gap.sum()) for n, gap in gaps.items() if gap.any() and n not in initial}
     if gaps:
         positions = np.flatnonzero(~np.any(list(gaps.values()), axis=0))
         groupings = {name: grouping.restricted(positions) for name, grouping in groupings.items()}
@@ -179,18 +205,60 @@ def choose_sample(
         earlier = {name: places[rows[positions]] for name, rows in earlier.items()}
     for name, variable in variables.items():
         _refuse_infinity(name, variable.values)
-    for name in initial:
-        assert panel is not None
-        waves = panel.waves if positions is None else panel.waves[positions]
-        lagged, groups = variables[name].values.to_numpy(), next(iter(groupings.values()))
-        if lagged.dtype != np.float64:
-            raise DataError(f"'{name}' needs a column of numbers.")
-        starts = initial_values(lagged, earlier.pop(name) < 0, waves, groups)
-        variables[name] = Variable(pd.Series(starts))
-    lost = [len(g) - len(groupings[g.name]) for g in sources.groupings[:1]]
-    rows_lost = 0 if positions is None else len(sources.data) - len(positions)
-    losses = Losses(rows_lost, sum(lost), by_column)
-    return Sample(variables, groupings, sources.data.frame.index, positions, losses, earlier)
+    sample = Sample(variables, groupings, sources.data.index, positions, earlier=earlier)
+    if gaps:
+        sample = replace(sample, losses=_losses(sample, sources, gaps, lags, panel))
+    for lag in lags:
+        if lag.initial and panel is not None:
+            variables[lag.text] = initial_variable(sample, panel, lag, lag.text)
+            del earlier[lag.text]
+    return sample
+
+
+def initial_variable(sample: Sample, panel: Panel, start: Lag, source: str) -> Variable:
+    """The values that the variable `source` starts from, averaged over the groups in a level."""
+    column = sample.values(sample.variables[source])
+    if column.dtype != np.float64:
+        raise DataError(
+            f"'{start.text}' needs a column of numbers. Store a level of '{start.column}' as a "
+            "column of 0 and 1."
+        )
+    if not len(sample):
+        return Variable(column)
+    cells = sample.cells(start.factor)
+    unanalysed = sample.earlier.get(source, np.zeros(len(sample))) < 0
+    values = initial_values(column.to_numpy(), unanalysed, sample.taken(panel.waves), cells)
+    level = sample.groupings[start.factor] if start.factor else cells
+    means = replace(level, codes=level.codes[cells.witness]).means(values)
+    return Variable(pd.Series(means[level.codes]))
+
+
+def _losses(
+    sample: Sample,
+    sources: Sources,
+    gaps: Mapping[str, Array],
+    lags: Sequence[Lag],
+    panel: Panel | None,
+) -> Losses:
+    """A row that could have no lag is not counted as missing, whatever else it lacks."""
+    unlagged = first = np.zeros(len(sources.data), dtype=bool)
+    groups, short = sum(len(g) - len(sample.groups) for g in sources.groupings[:1]), 0
+    if panel is not None:
+        placed, codes = panel.waves >= 0, sources.groupings[0].codes
+        unlagged = placed & np.any([panel.earlier(lag.periods) < 0 for lag in lags], axis=0)
+        first = placed & (panel.waves < max(lag.periods for lag in lags))
+        short = len(sources.groupings[0]) - len(pd.unique(codes[~unlagged & (codes >= 0)]))
+        # A row without an id or a time lacks its lags for that reason alone.
+        texts = {lag.text for lag in lags}
+        gaps = {n: gap & ~unlagged & (placed | (n not in texts)) for n, gap in gaps.items()}
+    return Losses(
+        rows=len(sources.data) - len(sample) - int(unlagged.sum()),
+        groups=groups - short,
+        by_column={name: int(gap.sum()) for name, gap in gaps.items() if gap.any()},
+        first_waves=int(first.sum()),
+        after_gaps=int((unlagged & ~first).sum()),
+        short_groups=short,
+    )
 
 
 def binary_labels(column: pd.Series, family: str) -> list[Any]:

@@ -80,9 +80,9 @@ class System:
 
     @property
     def statistic_factors(self) -> list[str]:
-        """The second arguments of group statistics."""
+        """The factors that group statistics and initial values name."""
         inputs = (source for expression in self.expressions for source in expression.walk())
-        return [s.factor for s in inputs if isinstance(s, GroupStatistic) and s.factor]
+        return [s.factor for s in inputs if isinstance(s, GroupStatistic | Lag) and s.factor]
 
     @cached_property
     def lagged_outcomes(self) -> tuple[str, ...]:
@@ -90,16 +90,21 @@ class System:
         return tuple(name for e in self.equations for name in sorted(e.explained & lagged))
 
     @cached_property
-    def initial_values(self) -> tuple[Expression, ...]:
-        """The starting value of each lag of an outcome, transformed as the lag is."""
-        found = []
+    def outcome_lags(self) -> tuple[Lag, ...]:
+        lags = (s for e in self.expressions for s in e.walk() if isinstance(s, Lag))
+        outcomes = self.lagged_outcomes
+        return tuple(dict.fromkeys(s for s in lags if s.column in outcomes and not s.initial))
+
+    def initial_values(self, factor: str | None = None) -> tuple[Expression, ...]:
+        """What each lag of an outcome starts from in a group or level, transformed as it is."""
+        found, where = [], f", factor={factor!r}" if factor else ""
         for e in self.expressions:
-            lags = [s for s in e.walk() if isinstance(s, Lag) and s.column in self.lagged_outcomes]
-            lags = [lag for lag in lags if not lag.initial]
-            if lags and e.inputs == (lags[0],) and not e.bare and "C" not in e.functions:
-                found.append(replace(e, text=f"initial({e.text})", inputs=(lags[0].at_start(),)))
+            starts = [lag.at_start(factor) for lag in self.outcome_lags if lag in e.walk()]
+            whole = len(e.inputs) == 1 and e.inputs[0] in self.outcome_lags
+            if whole and not e.bare and "C" not in e.functions:
+                found.append(replace(e, text=f"initial({e.text}{where})", inputs=(starts[0],)))
             else:
-                found += [Expression.of(lag.at_start()) for lag in lags]
+                found += map(Expression.of, starts)
         return tuple(dict.fromkeys(found))
 
     @property
@@ -175,6 +180,12 @@ def _equation(line: str, columns: Sequence[str], group_level: bool) -> Equation:
         )
     names = outcome.names
     terms, bars = parse_right_side(right, [name for name in columns if name not in names])
+    for source in (s for term in terms for factor in term for s in factor.walk()):
+        if isinstance(source, Lag) and not source.periods and source.column in names:
+            raise FormulaError(
+                f"'{source.text}' is one of the values that '{line}' explains. Use "
+                f"initial({source.column}), the value before them."
+            )
     if bars and group_level:
         raise FormulaError(f"'{line}' is among group-level variables, so it cannot have bars.")
     return Equation(line, outcome, terms, bars, group_level=group_level)

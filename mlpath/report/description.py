@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from mlpath.arrays import Array
 from mlpath.design.model_design import Design
+from mlpath.design.sample import Losses
 from mlpath.design.specification import GAUSSIAN
 
 
@@ -59,6 +60,7 @@ def design_notes(design: Design) -> Iterator[str]:
         groups = f" and {counted(losses.groups, 'group')}" if losses.groups else ""
         verb = "were" if groups or losses.rows > 1 else "was"
         yield f"{counted(losses.rows, 'row')}{groups} {verb} dropped for missing values ({causes})."
+    yield from _unlagged_note(losses)
     yield from layout.notes
     for outcome in layout.outcomes:
         if outcome.deviation:
@@ -73,4 +75,13 @@ def design_notes(design: Design) -> Iterator[str]:
             yield f"The event is {outcome.name} = {event}, against {other}."
     if design.time_step:
         step, unit = design.time_step
-        yield f"A lag is a step of {f'{step:g} {unit}'.strip()} in {specification.time}."
+        length = f"{step:g} {unit}".strip()
+        yield f"A lag is a step of {length} in {specification.time}, within {layout.groups}."
+
+
+def _unlagged_note(losses: Losses) -> Iterator[str]:
+    kinds = {"at the start of a group": losses.first_waves, "after a gap": losses.after_gaps}
+    if rows := [f"{counted(count, 'row')} {where}" for where, count in kinds.items() if count]:
+        short = losses.short_groups
+        groups = f" That leaves out {counted(short, 'group')}." if short else ""
+        yield f"With no earlier row to lag, {' and '.join(rows)} can only supply lags.{groups}"
