@@ -87,8 +87,11 @@ def test_a_lag_needs_time():
 
 def test_a_lagged_outcome_conditions_on_the_values_that_its_runs_start_from():
     rows = DATA.assign(before=earlier(DATA, "y")).dropna().sort_values(["g", "t"])
-    starts = rows.before.where(rows.groupby("g").t.diff() != 1).groupby(rows.g)
-    by_hand = rows.assign(start=(starts.transform("first") + starts.transform("mean")) / 2)
+    first, steps = rows.groupby("g").before.transform("first"), rows.groupby("g").t.diff()
+    shares = steps.map({3: 1 / 2, 4: 2 / 3}).mask(steps.isna(), 0)
+    by_hand = rows.assign(
+        start=first + (shares * (rows.before - first)).groupby(rows.g).transform("mean")
+    )
     result = fit(DATA, "y ~ lag(y) + (1 | g)", time="t")
     assert "Intercept->y~initial(y)" in result.params
     assert_same_estimates(result, fit(by_hand, "y ~ start + before + (1 | g)"))
@@ -129,11 +132,11 @@ def test_a_transformed_lag_is_conditioned_on_the_same_scale(autoregression):
     assert_same_estimates(logged, fit(autoregression, "y ~ lag(y) + x + (1 | g)", time="t"))
 
 
-def test_only_covariates_that_differ_between_groups_bring_their_means(autoregression):
+def test_every_covariate_but_time_brings_its_mean(autoregression):
     data = autoregression[autoregression.g < 200]
     result = fit(data, "y ~ lag(y) + x + z + f + C(t) + (1 | g)", time="t")
     added = [name.partition("~")[2] for name in result.params.index if "~" in name]
-    assert added == ["initial(y)", "group_mean(x)", "group_mean(f == 'low')"]
+    assert added == ["initial(y)", "group_mean(x)", "group_mean(z)", "group_mean(f == 'low')"]
     result.save(file := io.BytesIO())
     assert_allclose(PathResults.load(file).predict(data), result.fittedvalues)
     assert 0 < result.variance_explained().item() < 1
@@ -222,3 +225,15 @@ def test_new_data_keep_the_fitted_step():
     assert_allclose(result.predict(data.loc[[3, 4]]).y, [np.nan, result.fittedvalues.y[4]])
     with pytest.raises(DataError, match="same kind of times"):
         result.predict(FULL)
+
+
+def test_rows_without_a_lag_are_not_counted_as_missing():
+    data = FULL.assign(x=FULL.x.mask(FULL.t == 0), y=FULL.y.mask(FULL.index == 12))
+    data = data.assign(t=data.t.mask(data.index == 23)).drop([3, *range(33, 40)])
+    result = fit(data, "y ~ lag(y) + x + (1 | g)", time="t")
+    text = " ".join(str(result.summary()).split())
+    assert result.nobs == len(data) - 3 - 30 - 1
+    assert "3 rows were dropped for missing values (t 1, y 1, lag(y) 1)." in text
+    assert "30 rows at the start of a group and 1 row after a gap can only supply lags" in text
+    assert "That leaves out 1 group." in text
+    assert "missing" not in str(fit(FULL, "y ~ lag(y) + (1 | g)", time="t").summary())

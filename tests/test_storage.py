@@ -174,7 +174,10 @@ def test_other_files_are_refused(tmp_path):
 
 @pytest.mark.parametrize("version", range(1, archive.VERSION + 1))
 @pytest.mark.parametrize("name", ["moderated", "levels", "panel", "no-rows"])
-def test_a_file_of_every_format_version_still_opens(version, name):
+def test_a_file_of_every_format_version_still_opens(version, name, monkeypatch):
+    if version == 1:
+        # The panel was saved when a covariate whose groups differed little brought no mean.
+        monkeypatch.setattr("mlpath.design.conditioning._has_means", lambda *_: False)
     data, found = sample(), PathResults.load(SAVED / f"version-{version}-{name}.mlpath")
     expected = fit(data, **MODELS.get(name, MODELS["moderated"]))
     assert_frame_equal(found.coefficients(), expected.coefficients(), rtol=1e-3, atol=1e-5)

@@ -226,7 +226,7 @@ def resolve_names(
         ]
         if len(constants) == len(expression.inputs):
             if not own:
-                raise FormulaError(f"'{expression.text}' reads no column.")
+                raise FormulaError(f"'{expression.text}' reads no column. Leave it out.")
             constants = []
         for name in own:
             if name not in constants:

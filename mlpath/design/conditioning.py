@@ -160,7 +160,7 @@ def _is_numeric(source: Input, sample: Sample) -> bool:
 def _differs(by_group: Array) -> bool:
     """Whether enough groups depart from the usual value that a path would not merely fit them."""
     departures = np.abs(by_group - np.median(by_group))
-    return np.count_nonzero(departures > 1e-12 * np.abs(by_group).max()) >= _GROUPS_PER_TERM
+    return int(np.sum(departures > 1e-12 * np.abs(by_group).max())) >= _GROUPS_PER_TERM
 
 
 def _history(e: Expression, evaluator: Evaluator) -> list[tuple[Expression, str]]:

@@ -229,5 +229,8 @@ def row_weights(sample: Sample, known_variance: str | None) -> Array | None:
         return None
     variances = sample.values(sample.variables[known_variance])
     if variances.dtype != np.float64 or (variances <= 0).any():
-        raise DataError(f"known_variance '{known_variance}' must hold positive numbers.")
+        raise DataError(
+            f"known_variance '{known_variance}' must hold positive numbers. Correct the others, or "
+            "set them to missing."
+        )
     return 1 / variances.to_numpy()

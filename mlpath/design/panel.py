@@ -30,7 +30,9 @@ class Panel:
         codes, clocks, self.unit = _read_times(plain(time), unit)
         self.times = Grouping(str(time.name), codes, pd.RangeIndex(len(clocks[0])))
         if unit not in (None, self.unit) and (codes >= 0).any():
-            raise DataError(f"'{time.name}' must hold the same kind of times as it did in the fit.")
+            raise DataError(
+                f"'{time.name}' must hold the same kind of times as it did in the fit. Convert it."
+            )
         self._rows = np.flatnonzero((codes >= 0) & (grouping.codes >= 0))
         groups = grouping.codes[self._rows]
         elapsed = [
@@ -53,7 +55,7 @@ class Panel:
             raise DataError(
                 f"'{time.name}' repeats within {listing(labels)} of '{grouping.name}' (first at "
                 f"{time.iloc[rows[0]]}). A lag needs one row per time: remove the repeats, or, if "
-                f"time starts again each day, name the days as groups='{grouping.name}:day'."
+                "time starts again each day, make the days the groups, as in groups='id:day'."
             )
 
     def earlier(self, periods: int) -> Array:
@@ -122,12 +124,13 @@ def _read_times(time: pd.Series, unit: str | None) -> tuple[Array, list[Array], 
         return codes, *_read_dates(pd.DatetimeIndex(labels), unit)
     if labels.dtype.kind in "iuf":
         if not np.isfinite(labels).all():
-            raise DataError(f"The time column '{time.name}' holds infinity.")
+            raise DataError(f"The time column '{time.name}' holds infinity. Set it to missing.")
         return codes, [labels.to_numpy()], ""
     if isinstance(time.dtype, pd.CategoricalDtype) and time.cat.ordered:
         return codes, [time.cat.categories.get_indexer(labels)], "levels"
     raise DataError(
-        f"The time column '{time.name}' must hold numbers, dates or ordered categories."
+        f"The time column '{time.name}' must hold numbers, dates or ordered categories. Convert "
+        "it with pd.to_datetime(), or number the waves."
     )
 
 

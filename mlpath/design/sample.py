@@ -267,7 +267,8 @@ def binary_labels(column: pd.Series, family: str) -> list[Any]:
     if len(labels) != 2 or lookalikes(labels):
         raise DataError(
             f"A {family} outcome takes two values that differ in more than case or spaces, but "
-            f"'{column.name}' takes {len(labels)}: {listing(labels)}."
+            f"'{column.name}' takes {len(labels)}: {listing(labels)}. Recode it, or set "
+            "the odd values to missing."
         )
     # Sorting by code point would put "Yes" before "no".
     return sorted(labels, key=str.casefold) if column.dtype == "str" else labels.tolist()
@@ -279,7 +280,7 @@ def _as_event(column: pd.Series, labels: Sequence[Any]) -> pd.Series:
     if (places < 0).any():
         raise DataError(
             f"'{column.name}' holds {listing(found[places < 0])}; "
-            f"the model knows {listing(labels)}."
+            f"the model knows {listing(labels)}. Recode the others, or set them to missing."
         )
     return pd.Series(np.append(places, np.nan)[codes], name=column.name)
 

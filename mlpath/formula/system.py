@@ -176,7 +176,7 @@ def _equation(line: str, columns: Sequence[str], group_level: bool) -> Equation:
     if not outcome.inputs or not all(isinstance(source, allowed) for source in outcome.inputs):
         raise FormulaError(
             f"The outcome of '{line}' must be a column or a function of columns, with no lag or "
-            "group statistic."
+            "group statistic. Store it as a column."
         )
     names = outcome.names
     terms, bars = parse_right_side(right, [name for name in columns if name not in names])
@@ -187,7 +187,9 @@ def _equation(line: str, columns: Sequence[str], group_level: bool) -> Equation:
                 f"initial({source.column}), the value before them."
             )
     if bars and group_level:
-        raise FormulaError(f"'{line}' is among group-level variables, so it cannot have bars.")
+        raise FormulaError(
+            f"'{line}' is among group-level variables, so it cannot have bars. Remove them."
+        )
     return Equation(line, outcome, terms, bars, group_level=group_level)
 
 
