@@ -179,7 +179,7 @@ def test_a_file_of_every_format_version_still_opens(version, name, monkeypatch):
         # The panel was saved when a covariate whose groups differed little brought no mean.
         monkeypatch.setattr("mlpath.design.conditioning._has_means", lambda *_: False)
     data, found = sample(), PathResults.load(SAVED / f"version-{version}-{name}.mlpath")
-    expected = fit(data, **MODELS.get(name, MODELS["moderated"]))
+    expected = build(data, **MODELS.get(name, MODELS["moderated"])).fit(ddf=found._fit.options.ddf)
     assert_frame_equal(found.coefficients(), expected.coefficients(), rtol=1e-3, atol=1e-5)
     assert_frame_equal(found.variance_tests(), expected.variance_tests(), rtol=1e-3, atol=1e-5)
     assert_frame_equal(found.predict(data), expected.predict(data), atol=1e-4)
