@@ -66,6 +66,28 @@ def test_a_dropped_path_is_tested_without_the_covariance_that_replaces_it():
         full.compare_lr_test(fit(DATA, [*PARALLEL, "m ~~ y"]))
 
 
+def test_a_total_beside_its_parts_is_fitted():
+    formula = [f"{name} ~ x + (1 | g)" for name in "mys"]
+    model = build(DATA.assign(s=DATA.m + DATA.y), formula, path_cov="by_equation")
+    assert links(model) == {"my"}
+    result = model.fit()
+    assert result.converged
+    assert "from which it follows exactly" in " ".join(result.summary().as_text().split())
+
+
+@pytest.mark.parametrize(
+    ("values", "family"),
+    [(DATA.m > 1, "logit"), ((DATA.x > 0) & (DATA.z < 0), "probit"), (DATA.z > 0, "poisson")],
+    ids=["a threshold", "exclusive states", "a count of one state"],
+)
+def test_outcomes_that_give_each_other_away_stay_independent(values, family):
+    data = DATA.assign(b=1 * (DATA.z > 0), v=1 * values, t=DATA.index % 8)
+    formula = [f"{name} ~ lag(m) + (1 | g)" for name in "mbv"]
+    model = build(data, formula, time="t", family={"b": "logit", "v": family})
+    assert links(model) == {"bm", "bv" if family == "logit" else "mv"}
+    assert model.fit().converged
+
+
 def test_twenty_parallel_equations_recover_their_correlation():
     rng = np.random.default_rng(0)
     errors = rng.normal(size=(20, len(DATA))) + rng.normal(size=len(DATA))

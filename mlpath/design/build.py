@@ -15,6 +15,7 @@ from mlpath.design.context import Context
 from mlpath.design.deviation import mark_deviation_scores
 from mlpath.design.error_links import link_errors
 from mlpath.design.evaluator import Evaluator
+from mlpath.design.exact_links import without_exact_links
 from mlpath.design.group_tables import GroupTable
 from mlpath.design.grouping import Grouping, group_by
 from mlpath.design.layout import Layout
@@ -94,9 +95,9 @@ def draft_design(
 
 def finish_design(design: Design, summary: Summary) -> Design:
     """Complete a draft with what its moments show, and check it."""
-    layout = mark_deviation_scores(design.layout, summary)
-    design.layout = link_errors(layout, design.specification, summary)
+    design.layout = link_errors(mark_deviation_scores(design.layout, summary), design.specification)
     design.centres, design.summary = summary.centres, summary
+    design.layout = without_exact_links(design)
     checks.require_identified(design)
     return design
 

@@ -7,38 +7,25 @@ import numpy as np
 
 from mlpath.arrays import Array
 from mlpath.design.layout import Layout
-from mlpath.design.problem import Summary
 from mlpath.design.specification import GAUSSIAN, Specification
 from mlpath.errors import FormulaError, listing
 from mlpath.formula.system import System
 
 Places = Sequence[tuple[int, int]]
-# An outcome with less than this share of variance of its own is determined, up to rounding.
-_UNEXPLAINED = 1e-9
 
 
-def link_errors(
-    layout: Layout, specification: Specification, summary: Summary | None = None
-) -> Layout:
+def link_errors(layout: Layout, specification: Specification) -> Layout:
     """The layout with the pairs that `~~` joins, and those that `error_cov` adds."""
     system = specification.system
-    pairs, notes = list(system.error_pairs), []
+    pairs = list(system.error_pairs)
     added = _unordered_pairs(layout, system) if specification.error_cov == "unordered" else []
-    for k in sorted({k for k, _ in added}):
-        partners = [j for later, j in added if later == k]
-        if summary is not None and _is_determined(layout, summary, k, partners):
-            added = [pair for pair in added if k not in pair]
-            notes.append(
-                f"The errors of {layout.outcomes[k].name} are taken as independent, because the "
-                "other outcomes and the predictors determine it exactly."
-            )
     if not added or _identified(layout, system, [*pairs, *added]):
         pairs += added
     else:
         # A `~~` line can owe its identification to another pair's independence.
         for pair in added:
             pairs += [pair] if _identified(layout, system, [*pairs, pair]) else []
-    return replace(layout, error_pairs=tuple(sorted(pairs)), notes=(*layout.notes, *notes))
+    return replace(layout, error_pairs=tuple(sorted(pairs)))
 
 
 def _unordered_pairs(layout: Layout, system: System) -> list[tuple[int, int]]:
@@ -52,23 +39,6 @@ def _unordered_pairs(layout: Layout, system: System) -> list[tuple[int, int]]:
             if (gaussian or system.lagged_outcomes) and first.deviation == second.deviation:
                 pairs.append((k, j))
     return [pair for pair in pairs if pair not in system.error_pairs]
-
-
-def _is_determined(layout: Layout, summary: Summary, k: int, partners: Sequence[int]) -> bool:
-    """Whether, within groups, an outcome is a linear function of its partners and the predictors.
-
-    Ψ would then be singular, as it is for shares that sum to one.
-    """
-    columns = [r.within for r in layout.coefficients if r.within and r.equation in (k, *partners)]
-    columns += [(layout.outcomes[j].name,) for j in (*partners, k)]
-    places = [summary.places[column] for column in dict.fromkeys(columns)]
-    cross = summary.moments.pooled[np.ix_(places, places)]
-    if not cross[-1, -1] > 0:
-        return False
-    scale = np.sqrt(np.where(np.diag(cross) > 0, np.diag(cross), 1))
-    cross = cross / scale / scale[:, None]
-    slopes = np.linalg.lstsq(cross[:-1, :-1], cross[:-1, -1], rcond=1e-12)[0]
-    return bool(slopes @ cross[:-1, -1] > 1 - _UNEXPLAINED)
 
 
 def require_linkable(layout: Layout) -> None:
