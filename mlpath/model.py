@@ -167,7 +167,8 @@ class PathModel:
         maxiter : int, optional
             The most iterations to take.
         quadrature : int, optional
-            Nodes per dimension for non-Gaussian equations; 1 is Laplace's approximation.
+            Nodes per dimension for non-Gaussian equations; 1 is Laplace's approximation. By
+            default a rule is chosen that a finer one confirms.
 
         Returns
         -------

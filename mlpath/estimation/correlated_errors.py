@@ -81,7 +81,7 @@ class ConditionalModel:
         ]
         return self._kernel_space.pack(effects @ tau @ effects.mT, psi, np.concatenate(gammas, -1))
 
-    def check(self, theta: Array) -> None:
+    def require_valid(self, theta: Array) -> None:
         psi = self.space.psi(theta)
         np.linalg.cholesky(psi - _LEAST_EIGENVALUE * np.diag(np.diag(psi)))
         if not np.isfinite(self(theta)).all():

@@ -13,6 +13,7 @@ import numpy as np
 from mlpath.arrays import Array
 from mlpath.estimation import batched
 from mlpath.estimation.likelihood import Derivatives, Evaluation, Likelihood, Posterior, Profile
+from mlpath.estimation.optimiser import Approximate, Verdict
 from mlpath.estimation.space import Space
 
 # Relative steps that balance truncation against rounding, in first and in second differences.
@@ -28,7 +29,7 @@ class ParameterMap(Protocol):
     def __call__(self, theta: Array) -> Array:
         """The kernel's θ; leading axes are kept."""
 
-    def check(self, theta: Array) -> None:
+    def require_valid(self, theta: Array) -> None:
         """Raise `LinAlgError` unless θ lies well inside the map's domain."""
 
     def random_effects(self, theta: Array) -> Array:
@@ -76,8 +77,12 @@ class Reparameterised:
         return self._start.copy()
 
     def evaluate(self, theta: Array) -> "MappedPoint":
-        self.mapping.check(theta)
+        self.mapping.require_valid(theta)
         return MappedPoint(self, theta, self.kernel.evaluate(self.mapping(theta)))
+
+    def check(self, theta: Array) -> Verdict:
+        kernel = self.kernel
+        return kernel.check(self.mapping(theta)) if isinstance(kernel, Approximate) else "confirmed"
 
 
 class MappedPoint:
