@@ -160,10 +160,11 @@ def build_distributed(
     return finish_design(design, summary)
 
 
-def _refuse(reason: str, remedy: str) -> NoReturn:
+def _refuse(reason: str, remedy: str | None = None) -> NoReturn:
+    call = "Call" if remedy is None else f"{remedy}, or call"
     raise FormulaError(
-        f"{reason}, and a Dask DataFrame is read a partition at a time. {remedy}, or call "
-        ".compute() on the data."
+        f"{reason}, and a Dask DataFrame is read a partition at a time. {call} .compute() on the "
+        "data."
     )
 
 
@@ -179,11 +180,12 @@ def _require_supported(specification: Specification, groups: Any, table: Table) 
     if len(keys) > 1:
         _refuse("Several grouping factors need all rows together", "Keep one")
     if set(specification.families) != {GAUSSIAN}:
-        _refuse("A non-Gaussian equation needs its rows at every step", "Make it Gaussian")
+        _refuse("A non-Gaussian equation needs its rows at every step")
     if lags_of(system.expressions):
-        _refuse("A lag needs a group's rows together", "Store it as a column")
+        # A stored lag of an outcome would be fitted without its initial conditions.
+        _refuse("A lag needs a group's rows together")
     if specification.known_variance is not None:
-        _refuse("known_variance weights single rows", "Leave it out")
+        _refuse("known_variance weights single rows")
     return next(iter(keys), ())
 
 

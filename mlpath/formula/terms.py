@@ -125,6 +125,9 @@ def _explain(error: Exception) -> str:
         reason = error.msg if isinstance(error, SyntaxError) else str(error).partition("\n")[0]
     if "`|`" in reason:
         return "a bar must be a term of its own, as in + (1 + x | group)."
+    if "scaling" in reason:
+        # formulaic's tip leads to a multiple of a term, which is refused too.
+        reason = "No number but 0 and 1 is a term"
     return (
         f"{reason.rstrip('.')}. Put arithmetic and comparisons in I(), and unusual column names "
         "in back-quotes, as in `my y`."
