@@ -130,7 +130,9 @@ CASES = {
         lambda: ratio(*(f"y ~ lag({v}) + (1 | g)" for v in ("y) + lag(x", "x")), time="t"),
         r"initial\(y\).*Add them to the smaller model, or use f_test",
         lambda: ratio(
-            "y ~ lag(y) + lag(x) + (1 | g)", "y ~ lag(x) + initial(y) + (1 | g)", time="t"
+            "y ~ lag(y) + lag(x) + (1 | g)",
+            "y ~ lag(x) + initial(y) + group_mean(lag(x)) + (1 | g)",
+            time="t",
         ),
         lambda: intercepts("y ~ lag(y) + lag(x)", time="t").f_test("lag(y)->y = 0").pvalue,
     ),

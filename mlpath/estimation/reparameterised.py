@@ -5,6 +5,7 @@ the Hessian is D'HD + Σ g_i ∂²f_i. The map f is cheap beside the kernel and 
 so its derivatives come from central differences.
 """
 
+from contextlib import suppress
 from functools import cached_property
 from typing import Protocol
 
@@ -13,12 +14,15 @@ import numpy as np
 from mlpath.arrays import Array
 from mlpath.estimation import batched
 from mlpath.estimation.likelihood import Derivatives, Evaluation, Likelihood, Posterior, Profile
-from mlpath.estimation.optimiser import Approximate, Verdict
-from mlpath.estimation.space import Space
+from mlpath.estimation.optimiser import Approximate, Verdict, first_descent
+from mlpath.estimation.space import Space, matrix_root
 
 # Relative steps that balance truncation against rounding, in first and in second differences.
 _FIRST_STEP = 1e-5
 _SECOND_STEP = 1e-4
+# The search for a start ends with steps that are worth less than this much deviance.
+_NEAR = 0.01
+_PROJECTION_STEPS, _HALVINGS = 30, 20
 
 
 class ParameterMap(Protocol):
@@ -74,7 +78,31 @@ class Reparameterised:
         self.kernel, self.mapping, self.space, self._start = kernel, mapping, mapping.space, start
 
     def start(self) -> Array:
-        return self._start.copy()
+        """The guess, or if it is better the θ whose image is nearest the kernel's own start.
+
+        A descent crawls along a narrow valley that the map bends; these steps cut across it.
+        """
+        target = self.kernel.evaluate(self.kernel.start())
+        metric, theta = target.derivatives().expected, self._start
+        for _ in range(_PROJECTION_STEPS):
+            change, gap = jacobian(self.mapping, theta), target.theta - self.mapping(theta)
+            step = np.linalg.lstsq(change.T @ metric @ change, change.T @ metric @ gap)[0]
+            theta = self._valid_move(theta, step)
+            if (change @ step) @ metric @ (change @ step) < _NEAR:
+                break
+        guess = self.evaluate(self._start)
+        return (first_descent(self, guess, [theta]) or guess).theta.copy()
+
+    def _valid_move(self, theta: Array, step: Array) -> Array:
+        """θ after as much of a step as the map's domain allows, with τ kept semidefinite."""
+        for halvings in range(_HALVINGS):
+            moved = theta + step / 2**halvings
+            root = matrix_root(self.space.tau(moved))
+            moved[self.space.tau_part] = (root @ root.T)[*self.space.tau_entries]
+            with suppress(np.linalg.LinAlgError):
+                self.mapping.require_valid(moved)
+                return moved
+        return theta
 
     def evaluate(self, theta: Array) -> "MappedPoint":
         self.mapping.require_valid(theta)
