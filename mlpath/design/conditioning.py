@@ -19,8 +19,7 @@ from mlpath.design.grouping import Grouping, runs
 from mlpath.design.panel import Panel, is_first
 from mlpath.design.sample import Sample, Sources, initial_variable
 from mlpath.design.specification import Specification
-from mlpath.errors import listing
-from mlpath.formula.expressions import Expression, GroupStatistic, Input, Lag
+from mlpath.formula.expressions import Expression, GroupStatistic, Input, Lag, Name, Quoting
 from mlpath.formula.system import Equation
 
 # The groups that a term needs. Panels with fewer tend to be long, and then need no conditioning.
@@ -104,12 +103,15 @@ def possible_conditions(
         yield from (*inputs, *(_at_start(each) for each in (e, *inputs) if len(each.inputs) == 1))
         for argument in (e, *inputs, *_dummies(e, levels)):
             yield from (_mean(argument, factor) for factor in others)
+            # Files of version 1 name a mean without the back-quotes.
+            old = replace(argument, text=argument.text.replace("`", ""))
+            yield Expression.of(GroupStatistic(f"group_mean({old.text})", "group_mean", old, None))
 
 
 def notes(expressions: Sequence[Expression]) -> list[str]:
     if not expressions:
         return []
-    names = listing(list(dict.fromkeys(each.text for each in expressions)), 20)
+    names = " + ".join(dict.fromkeys(each.text for each in expressions))
     return [
         "To keep lagged outcomes from biasing a short panel, the random intercepts are conditioned "
         f"on {names}. An initial value is the one that a group's rows start from."
@@ -189,8 +191,13 @@ def _history(e: Expression, evaluator: Evaluator) -> list[tuple[Expression, str]
 def _start(source: Input) -> Lag:
     if isinstance(source, Lag):
         return source.at_start()
-    name = source.text if source.text.isidentifier() else f"`{source.text}`"
-    return Lag(f"initial({name}, 0)", source.text, 0, initial=True)
+    return Lag(f"initial({_typed(source)}, 0)", source.text, 0, initial=True)
+
+
+def _typed(source: Input) -> str:
+    """As it is written inside a call, where an unusual name needs its back-quotes."""
+    quoting = Quoting()
+    return quoting.typed(quoting.stand_in(source.text)) if isinstance(source, Name) else source.text
 
 
 def _at_start(e: Expression) -> Expression:
@@ -202,7 +209,8 @@ def _at_start(e: Expression) -> Expression:
 
 
 def _mean(argument: Expression, factor: str | None) -> Expression:
-    text = f"group_mean({argument.text}{f', {factor!r}' if factor else ''})"
+    inside = _typed(argument.inputs[0]) if argument.bare else argument.text
+    text = f"group_mean({inside}{f', {factor!r}' if factor else ''})"
     return Expression.of(GroupStatistic(text, "group_mean", argument, factor))
 
 
@@ -218,7 +226,7 @@ def _dummies(e: Expression, levels: Mapping[str, Sequence[Any]]) -> list[Express
     if not e.keeps_levels:
         return []
     return [
-        Expression(f"{e.inputs[0].text} == {value!r}", e.inputs[:1], f"{column} == {value!r}")
+        Expression(f"{_typed(e.inputs[0])} == {value!r}", e.inputs[:1], f"{column} == {value!r}")
         for level in levels.get(e.text, ())[1:]
         for column, value in [
             ("_0", level) if type(level) in (int, float) else ("_0.astype('str')", str(level))

@@ -54,8 +54,8 @@ class Panel:
             labels = grouping.labels[grouping.codes[rows]].unique()
             raise DataError(
                 f"'{time.name}' repeats within {listing(labels)} of '{grouping.name}' (first at "
-                f"{time.iloc[rows[0]]}). A lag needs one row per time: remove the repeats, or, if "
-                "time starts again each day, make the days the groups, as in groups='id:day'."
+                f"{time.iloc[rows[0]]}). A lag needs one row per time: remove the repeats, or name "
+                "finer groups, such as groups='id:day' if time starts again each day."
             )
 
     def earlier(self, periods: int) -> Array:
@@ -86,6 +86,8 @@ def initial_values(lagged: Array, unanalysed: Array, waves: Array, groups: Group
     """
     codes, begins = groups.codes, is_first(waves, groups)
     first = np.bincount(codes, lagged * begins)
+    if not (unanalysed & ~begins).any():
+        return first
     order = np.argsort(codes * (waves.max() + 1) + waves, kind="stable")
     steps = np.empty(len(waves))
     steps[order] = np.diff(waves[order], prepend=0)
