@@ -55,7 +55,7 @@ class NewData:
         """The rows for equation k, with the ids of those `factors` that the table has."""
         design, groups = self.design, self.design.layout.groups
         regressors = design.layout.regressors_of(k)
-        texts = {design.layout.sources[p][0] for r in regressors for p in (*r.within, *r.between)}
+        texts = {design.layout.sources[piece][0] for piece in design.layout.pieces_of(k)}
         inputs = list(self._inputs([design.expressions[text] for text in sorted(texts)]))
         needed = {name for name in factors if name in self.groupings}
         if any(regressor.group_centred for regressor in regressors):
