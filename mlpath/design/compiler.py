@@ -111,7 +111,7 @@ class _Compiler:
 
         if equation.bars:
             for factor, column, key in _listed_in_bars(k, barred):
-                self._add_random(factor, regressor(column), key, equation)
+                self._add_random(self._model_factor(factor), regressor(column), key, equation)
         elif not equation.group_level:
             for column in self._random_by_default(typed):
                 self._refuse_nearly_group_level(column, equation)
@@ -161,6 +161,13 @@ class _Compiler:
                     "what is random."
                 )
 
+    def _model_factor(self, name: str) -> str:
+        """A bar's factor, which another bar may have named more simply: `g` for `top:g`."""
+        groupings = self.evaluator.sample.groupings
+        if name in self.random:
+            return name
+        return next(other for other in self.random if groupings[other].same_groups(groupings[name]))
+
     def _shared_levels(self, pieces: Product) -> frozenset[str]:
         """The factors within which all these pieces are constant."""
         return frozenset(self.random).intersection(*(self.expander.constant_in[p] for p in pieces))
@@ -207,11 +214,9 @@ class _Compiler:
         if () in modelled or () not in by_path:
             inherited = []
         if any(r.key == (k, (), ()) for members in self.random.values() for r, _ in members):
-            if not self.conditions:
-                self.conditions = conditioning.conditions(self.specification, self.evaluator)
-            inherited += [
-                (p,) for each in self.conditions for p in self.expander.pieces(each, True)
-            ]
+            own = conditioning.conditions(self.specification, self.evaluator, equation)
+            self.conditions += own
+            inherited += [(p,) for each in own for p in self.expander.pieces(each, True)]
         if added := [product for product in dict.fromkeys(inherited) if product]:
             present = list(by_path.get((), {}))
             others = sum(len(path) for within, path in by_path.items() if within)
