@@ -55,11 +55,6 @@ class Part:
         vector[self.factor.part] = 0
         return vector
 
-    def uncertainty(self, joint: Expansion) -> float:
-        """The sum of the squared entries of its groups' posterior covariances."""
-        span, cells = self.factor.span, self.factor.first_cells
-        return float(np.sum(joint.sensitivity.covariance[span, span, cells] ** 2))
-
     def given(self, joint: Expansion) -> Conditional:
         """Its model, with the other factors' effects at their mode."""
         offset = joint.cells.random_part(self.others(joint.mode.effects))

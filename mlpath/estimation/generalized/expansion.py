@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from mlpath.arrays import Array
+from mlpath.estimation.generalized.cells import Factor
 from mlpath.estimation.generalized.curvature import Curvature, Sensitivity
 from mlpath.estimation.generalized.modes import Mode
 from mlpath.estimation.likelihood import Posterior
@@ -51,6 +52,11 @@ class Expansion(ABC):
     @cached_property
     def sensitivity(self) -> Sensitivity:
         return self.curvature.sensitivity()
+
+    def uncertainty(self, factor: Factor) -> float:
+        """The sum of the squared entries of a factor's groups' posterior covariances."""
+        span, cells = factor.span, factor.first_cells
+        return float(np.sum(self.sensitivity.covariance[span, span, cells] ** 2))
 
     def spread(self, changes: Array) -> Array:
         """(m, K, N): the changes in η that pull on the mode as m changes in θ do."""

@@ -31,13 +31,17 @@ _GROUPS_AT_FULL_ACCURACY = 1_000
 # With crossed factors other errors remain, so that more accurate grids would gain nothing.
 _CROSSED_ACCURACY = 2e-2
 # Expectation propagation's error in a factor grows with the sum of its groups' squared posterior
-# variances. Below this sum it is about 0.1 in deviance at most.
+# variances. Below the first sum it is about 0.1 in deviance at most, and below the second about
+# 0.3 standard errors, which is not worth a dear grid.
 _WELL_KNOWN = 0.5
+_POORLY_KNOWN = 1_000
 # Expectation propagation needs no correction that would move the estimates by less than this many
 # standard errors and the deviance by less than this much.
 _NEGLIGIBLE = (0.05, 0.5)
-# An optimum that a finer rule would move by more than this is not confirmed.
+# An optimum that a finer rule would move by more than this is not confirmed; by more than the
+# second where even the smallest grid is dear.
 _TOLERABLE = (0.25, 1.0)
+_TOLERABLE_IF_DEAR = (0.5, np.inf)
 
 
 class Rules:
@@ -75,7 +79,7 @@ class Rules:
         whole = whole if isinstance(whole, Propagation) else Propagation(model)
         if nodes == PROPAGATION:
             return whole
-        parts = [part for part in self._parts if part.uncertainty(whole) > _WELL_KNOWN]
+        parts = [part for part in self._parts if whole.uncertainty(part.factor) > _WELL_KNOWN]
         grids = {part: self._grid(nodes, part.given(point)) for part in parts}
         return Corrected(whole, grids) if grids else whole
 
@@ -98,16 +102,19 @@ class Rules:
         """The rule itself if a finer one confirms its optimum, or else that one, if affordable."""
         if not point.resolved:
             return None
-        if self.choices == (PROPAGATION,):
-            return nodes
-        more = finer(nodes)
+        more, dear = finer(nodes), self.choices == (PROPAGATION,)
+        within_reach = affordable(self.cells, self._dimensions, more)
         if nodes != PROPAGATION:
             modes = self._modes(point)
             if self._same(self._deviances(modes, nodes), self._deviances(modes, more), slack=10):
                 return nodes
-        if self._close(point, self.apply(more, point), _TOLERABLE):
+        elif dear:
+            uncertainty = sum(map(point.uncertainty, self.cells.factors))
+            if uncertainty < _POORLY_KNOWN or not within_reach:
+                return nodes
+        if self._close(point, self.apply(more, point), _TOLERABLE_IF_DEAR if dear else _TOLERABLE):
             return nodes
-        return more if affordable(self.cells, self._dimensions, more) else None
+        return more if within_reach else None
 
     def _grid(self, nodes: int, model: Conditional) -> Grid:
         cells = model.cells
