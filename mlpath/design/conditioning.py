@@ -59,7 +59,7 @@ def with_starting_values(
 
 
 def conditions(
-    specification: Specification, evaluator: Evaluator, equation: Equation | None = None
+    specification: Specification, evaluator: Evaluator, equation: Equation
 ) -> list[Expression]:
     """What joins the model of an equation's random intercept; nothing unless an outcome is lagged.
 
@@ -86,8 +86,7 @@ def conditions(
             if len(means) <= room:
                 found += means
                 break
-    terms = [term for e in ([equation] if equation else system.equations) for term in e.terms]
-    typed = [term[0] for term in terms if len(term) == 1]
+    typed = [term[0] for term in equation.terms if len(term) == 1]
     return _unspanned(list(dict.fromkeys(found)), typed, evaluator)
 
 
@@ -114,7 +113,8 @@ def notes(expressions: Sequence[Expression]) -> list[str]:
     names = " + ".join(dict.fromkeys(each.text for each in expressions))
     return [
         "To keep lagged outcomes from biasing a short panel, the random intercepts are conditioned "
-        f"on {names}. An initial value is the one that a group's rows start from."
+        f"on {names}. An initial value is the one that a group's rows start from. This assumes "
+        "that no covariate responds to earlier outcomes; give one that does an equation of its own."
     ]
 
 
