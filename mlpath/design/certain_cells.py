@@ -23,10 +23,8 @@ from mlpath.estimation.generalized import FAMILIES
 
 def drop_infinite(design: Design) -> None:
     """Mark each equation's certain cells, and take their dummies from a design's layout."""
-    # A row that says nothing about its equation would still reach another through their errors.
-    linked = {k for pair in design.layout.error_pairs for k in pair}
     for k, outcome in enumerate(design.layout.outcomes):
-        if outcome.family == GAUSSIAN or k in linked or not (cells := _find(design, k)):
+        if outcome.family == GAUSSIAN or not (cells := _find(design, k)):
             continue
         layout = with_outcome(design.layout, k, certain=tuple(cells.values()))
         fixed = dependent(design.with_layout(_fixed_backwards(layout)), lambda *_: True)
@@ -40,6 +38,17 @@ def drop_infinite(design: Design) -> None:
             f"{'is' if len(names) == 1 else 'are'} left out."
         )
         adopt(design, with_outcome(layout, k, infinite=len(names)), note)
+
+
+def may_be_infinite(design: Design, k: int, text: str) -> bool:
+    """Whether equation k can do without the rows of a factor's level.
+
+    A factor made from an outcome carries a route, and correlated errors tie a row to the others.
+    """
+    expression, equations = design.expressions[text], design.specification.system.equations
+    return not any(k in pair for pair in design.layout.error_pairs) and not any(
+        (expression.names | expression.lagged) & equation.explained for equation in equations
+    )
 
 
 def _term(layout: Layout, regressor: Regressor) -> tuple[str, ...]:
@@ -63,7 +72,9 @@ def _find(design: Design, k: int) -> dict[str, CertainCell]:
     params = [layout.params[place] for place in layout.params_of(k)]
     dummies = [r for r in params if r.pieces and set(r.pieces) <= set(layout.dummies)]
     terms = sorted(dict.fromkeys(_term(layout, r) for r in dummies), key=len)
-    levels = _levels(design, {text for term in terms for text in term})
+    levels = _levels(
+        design, {text for term in terms for text in term if may_be_infinite(design, k, text)}
+    )
     cells = {term: _cells([levels[t] for t in term]) for term in terms if set(term) <= set(levels)}
     outcome = layout.outcomes[k]
     sides = FAMILIES[outcome.family].limit_side(columns.product((outcome.name,)))
@@ -97,14 +108,10 @@ def _find(design: Design, k: int) -> dict[str, CertainCell]:
 
 
 def _levels(design: Design, texts: set[str]) -> dict[str, Array]:
-    """Each row's level of some factors. One made from an outcome carries a route, and must stay."""
+    """Each row's level of some factors."""
     evaluator = Evaluator(design.rows, design.context, design.columns.factors, design.memory)
-    explained = {name for e in design.specification.system.equations for name in e.explained}
-    expressions = (design.expressions[text] for text in texts)
     return {
-        each.text: codes.at()
-        for each in expressions
-        if not (each.names | each.lagged) & explained and (codes := evaluator.encode(each).codes)
+        t: codes.at() for t in texts if (codes := evaluator.encode(design.expressions[t]).codes)
     }
 
 

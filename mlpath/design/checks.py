@@ -40,7 +40,13 @@ def require_groups(factors: Sequence[Grouping], singletons_allowed: bool) -> Non
         if len(factor) == len(factor.codes) and not singletons_allowed:
             raise DataError(
                 f"Every group of '{factor.name}' has one row, so variation between and within "
-                "groups is not identified. For known sampling variances, pass known_variance."
+                "groups is not identified. "
+                + (
+                    "Leave that factor out."
+                    if len(factors) > 1
+                    else "Name a column whose groups have several rows or, for one Gaussian "
+                    "equation with known sampling variances, pass known_variance."
+                )
             )
         for other in factors[:place]:
             if len(other) == len(factor) and factor.nested_in(other):
@@ -87,7 +93,8 @@ def require_supported(layout: Layout) -> None:
     if any(o.group_level for o in outcomes) and not layout.two_level:
         raise FormulaError(
             "Equations among group-level variables need one grouping factor and Gaussian "
-            "equations. They share no parameter with the rest, so fit them on their own."
+            "equations. They share no parameter with the rest, so fit them apart, on a table "
+            "with one row for each group."
         )
 
 
@@ -100,7 +107,11 @@ def require_spare_groups(layout: Layout, counts: Sequence[int]) -> None:
                 raise DataError(
                     f"'{regressor.name}' has {len(own)} between-group coefficients for {count} "
                     f"groups of '{factor}', so its variance is not identified. Remove predictors, "
-                    "fix the coefficient with a bar, or use fit_gme()."
+                    + (
+                        "leave it out of the bars, or use fit_gme()."
+                        if layout.two_level and not any(o.known for o in layout.outcomes)
+                        else "or leave it out of the bars."
+                    )
                 )
 
 

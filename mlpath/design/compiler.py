@@ -12,14 +12,14 @@ from mlpath.design.columns import ALL, Columns, Piece
 from mlpath.design.evaluator import Evaluator
 from mlpath.design.layout import Layout, Outcome, Product, Regressor, number_blocks
 from mlpath.design.products import Column, Expander, named
-from mlpath.design.specification import Specification
+from mlpath.design.specification import GAUSSIAN, Specification
 from mlpath.design.variance_by_kind import identify_variances
 from mlpath.errors import DataError, FormulaError, listing, suggestion
 from mlpath.estimation.basis import triangular_root
 from mlpath.formula.expressions import Expression
 from mlpath.formula.names import INTERCEPT, coefficient_name
 from mlpath.formula.system import Equation
-from mlpath.formula.terms import Bar, Term
+from mlpath.formula.terms import Bar, Term, term_name
 
 # Random coefficients with equal keys covary.
 BlockKey = tuple[object, ...]
@@ -74,10 +74,15 @@ class _Compiler:
     def _outcome(self, k: int, equation: Equation) -> Outcome:
         encoded, name = self.evaluator.encode(equation.outcome), equation.name
         if encoded.codes is not None or list(encoded.full) != [name]:
-            raise DataError(
-                f"The outcome '{name}' is not one column of numbers. For a yes/no outcome, pass "
-                f"family={{{name!r}: 'logit'}}."
-            )
+            levels = self.evaluator.memory.levels.get(equation.outcome.text, [])
+            if len(levels) == 2 and equation.outcome.bare:
+                advice = f"For a yes/no outcome, pass family={{{name!r}: 'logit'}}."
+            elif levels and equation.outcome.keeps_levels:
+                level = f"I({equation.outcome.inputs[0].text} == {levels[0]!r})"
+                advice = f"Model one level against the rest, as {level} with family='logit'."
+            else:
+                advice = "Store each outcome as a column, with an equation of its own."
+            raise DataError(f"The outcome '{name}' is not one column of numbers. {advice}")
         self.expander.pieces(equation.outcome)
         known = self.specification.known_variance is not None and not equation.group_level
         if equation.group_level:
@@ -87,10 +92,14 @@ class _Compiler:
                 raise DataError(
                     f"The outcome '{name}' is constant, so '{equation.text}' has no fit."
                 )
+            two_level = len(self.random) == 1 and set(self.specification.families) == {GAUSSIAN}
             raise DataError(
-                f"The outcome '{name}' is constant within every group of "
-                f"{listing(constant_in)}. An equation among group-level variables "
-                "belongs in `between`."
+                f"The outcome '{name}' is constant within every group of {listing(constant_in)}. "
+                + (
+                    "An equation among group-level variables belongs in `between`."
+                    if two_level
+                    else "Fit its equation apart, on a table with one row for each group."
+                )
             )
         return Outcome(name, self.specification.families[k], equation.group_level, False, known)
 
@@ -157,9 +166,19 @@ class _Compiler:
                 raise DataError(
                     f"'{expression.text}' differs between groups, but varies within only "
                     f"{len(varying)} of them: {listing(varying)}. Correct it, use "
-                    f"group_mean({expression.text}), or give '{equation.text}' a bar that says "
-                    "what is random."
+                    f"{self._group_level_form(expression)}, or give '{equation.text}' a bar that "
+                    "says what is random."
                 )
+
+    def _group_level_form(self, expression: Expression) -> str:
+        """What to type for an expression's group mean, which needs one column of numbers."""
+        encoded, levels = self.evaluator.encode(expression), self.evaluator.memory.levels
+        variable = expression.inputs[0].text
+        if encoded.codes is None and len(encoded.full) == 1:
+            return f"group_mean({expression.text})"
+        if expression.keeps_levels and expression.text in levels:
+            return f"a share such as group_mean({variable} == {levels[expression.text][-1]!r})"
+        return f"group_mean({variable}) for {variable}"
 
     def _model_factor(self, name: str) -> str:
         """A bar's factor, which another bar may have named more simply: `g` for `top:g`."""
@@ -198,7 +217,7 @@ class _Compiler:
             self._require_group_level(model.terms, model.text)
             targets = dict.fromkeys(column.within for column in named(model.target, columns))
             if not targets:
-                paths = {":".join(column.within) or INTERCEPT for column in columns}
+                paths = {term_name(column.factors) or INTERCEPT for column in columns}
                 raise FormulaError(
                     f"'{model.text}' models a path that '{equation.text}' does not have at "
                     f"level 1. {suggestion(model.target, sorted(paths))}"
@@ -246,7 +265,7 @@ class _Compiler:
             raise DataError(
                 f"'{line}' needs group-level variables, but '{expression.text}' varies within "
                 f"{len(varying):,} of the groups in '{groups.name}': {listing(varying)}. "
-                f"Correct it, or use group_mean({expression.text})."
+                f"Correct it, or use {self._group_level_form(expression)}."
             )
 
 
@@ -271,7 +290,8 @@ def _require_within_limits(width: int, random: Mapping[str, Sequence[object]]) -
         (size * width, "design columns times random coefficients", limits.RANDOM_TIMES_DESIGN),
     ):
         if count > limit:
-            advice = " Without bars every path is random; + (1 | group) fixes the slopes."
+            bar = f"(1 | {next(iter(random))})"
+            advice = f" Without bars every path is random; + {bar} fixes the slopes."
             raise DataError(
                 f"The model has at least {count:,} {what}; the limit is {limit:,}."
                 + (advice if "random" in what else "")

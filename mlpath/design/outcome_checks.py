@@ -4,8 +4,9 @@ from itertools import product
 
 import numpy as np
 
+from mlpath.design.certain_cells import may_be_infinite
 from mlpath.design.columns import ALL
-from mlpath.design.layout import Layout, Product
+from mlpath.design.layout import Layout, Product, Regressor
 from mlpath.design.model_design import Design
 from mlpath.design.problem import Summary, certain_sides, group_product, regressor_values
 from mlpath.design.specification import GAUSSIAN
@@ -26,11 +27,12 @@ def refuse_outcome_means(layout: Layout, summary: Summary) -> None:
             params = layout.params_at(layout.groups, regressor.equation, regressor.within)
             predictors = [param.between for param in params if param.between]
             if culprit := _predictor_of_means(outcome, predictors, summary):
+                own = layout.outcomes[regressor.equation].name == outcome
+                advice = ' and use effects(..., level="between"), or pass path_cov="by_equation"'
                 raise DataError(
                     f"'{':'.join(culprit)}' is the group mean of the outcome '{outcome}'. As a "
                     f"predictor of '{regressor.name}', which covaries with that outcome's "
-                    "intercept, it is not identified. Leave it out and use "
-                    'effects(..., level="between"), or pass path_cov="by_equation".'
+                    f"intercept, it is not identified. Leave it out{'' if own else advice}."
                 )
 
 
@@ -105,13 +107,26 @@ def refuse_separation(design: Design) -> None:
         direction = separated(columns.product((outcome.name,), rows), fixed, outcome.family)
         if direction is not None:
             involved = np.flatnonzero(np.abs(direction) > 1e-6 * np.abs(direction).max())
-            names = [params[place].name for place in involved if place or not constant]
+            terms = [params[place] for place in involved if place or not constant]
+            names = [regressor.name for regressor in terms]
             raise DataError(
                 f"Separation: the outcome '{outcome.name}' is predicted perfectly, in some or all "
                 f"rows, by {listing(names or [params[0].name])}, so the estimate would be "
-                "infinite. Remove the term, or merge its rare levels. If it is a 0/1 column, "
-                "wrap it in C() to fit the other terms without those rows."
+                f"infinite. {_separation_advice(design, k, terms)}"
             )
+
+
+def _separation_advice(design: Design, k: int, terms: list[Regressor]) -> str:
+    layout, pieces = design.layout, {piece for regressor in terms for piece in regressor.pieces}
+    if not pieces:
+        return "Leave the equation out."
+    if pieces & set(layout.dummies):
+        return "Remove the term, merge its rare levels, or leave out those rows."
+    piece = min(pieces)
+    binary = len(pieces) == 1 and np.isin(design.columns.product((piece,)), (0, 1)).all()
+    if binary and may_be_infinite(design, k, layout.sources[piece][0]):
+        return f"Remove the term, or write C({piece}) to fit the others without those rows."
+    return "Remove the term."
 
 
 def refuse_separating_groups(design: Design) -> None:

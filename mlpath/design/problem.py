@@ -313,9 +313,10 @@ def _name_dependence(layout: Layout, found: DependentColumn) -> DataError:
             )
         return DataError(
             f"{what} is collinear with {others}: {listing(sorted(numbers[0]))} hardly varies in "
-            "that level. Centre it if it lies far from zero, or else merge the level with another."
+            f"that level. Write center({min(numbers[0], default='x')}) if it lies far from zero, "
+            "or else merge the level with another."
         )
     return DataError(
         f"{what} is collinear with {others}. Remove one or, in a product or power, centre any "
-        "variable that lies far from zero."
+        "variable that lies far from zero, as in center(x)."
     )
