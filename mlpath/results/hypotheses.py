@@ -11,9 +11,13 @@ import patsy
 from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 
 from mlpath.arrays import Array
+from mlpath.design.hypotheses import term_contrasts, term_places
 from mlpath.errors import FormulaError, suggestion
 from mlpath.formula.names import loose
 from mlpath.results.base import ResultsBase
+
+# scipy's F distribution does not take infinite degrees of freedom.
+_MOST_FREEDOM = 1e10
 
 
 class Hypotheses(ResultsBase):
@@ -76,14 +80,32 @@ class Hypotheses(ResultsBase):
         if not (self.use_t if use_f is None else use_f):
             return ContrastResults(statistic=statistic, df_denom=count, distribution="chi2")
         freedom, factor = self._fit.freedom.joint(contrasts, self._fit.sampling.cov)
-        # scipy's F distribution does not take infinite degrees of freedom.
         return ContrastResults(
-            F=factor * statistic / count, df_denom=min(freedom, 1e10), df_num=count
+            F=factor * statistic / count, df_denom=min(freedom, _MOST_FREEDOM), df_num=count
         )
 
     def f_test(self, r_matrix: Any, cov_p: Any = None) -> ContrastResults:
         """Test linear hypotheses jointly with an F test; see `wald_test`."""
         return self.wald_test(r_matrix, cov_p, use_f=True)
+
+    def anova(self) -> pd.DataFrame:
+        """Test each term with a type III F test, as lmerTest's ``anova`` does.
+
+        A term is averaged, with equal weights, over the levels of the categorical factors that it
+        interacts with, so their coding does not matter. A number that it interacts with stands at
+        zero, which is its mean if it is centred. Empty cells, and levels without events, are
+        left out of the averages and the tests.
+
+        Returns
+        -------
+        DataFrame
+            A row for each term, such as ``a->y``: `statistic`, `df_num`, `df_denom` and `pvalue`.
+            The standard errors and degrees of freedom are the fit's.
+        """
+        tests = {name: self.f_test(rows) for name, rows in term_contrasts(self._fit.design).items()}
+        rows = [(t.statistic, t.df_num, t.df_denom, float(t.pvalue)) for t in tests.values()]
+        table = pd.DataFrame(rows, list(tests), ["statistic", "df_num", "df_denom", "pvalue"])
+        return table.replace({"df_denom": {_MOST_FREEDOM: np.inf}})
 
     def wald_test_terms(
         self,
@@ -92,7 +114,10 @@ class Hypotheses(ResultsBase):
         combine_terms: Any = None,
         scalar: bool = True,
     ) -> WaldTestResults:
-        """Test each term, all columns of a factor or spline together.
+        """Test each term's coefficients as they are coded, as statsmodels does.
+
+        Beside an interaction, that tests a factor at the other's reference level. For main
+        effects, use `anova`.
 
         Parameters
         ----------
@@ -103,13 +128,7 @@ class Hypotheses(ResultsBase):
         -------
         statsmodels.stats.contrast.WaldTestResults
         """
-        layout, identity = self._layout, np.eye(len(self._names))
-        terms: dict[str, list[int]] = {}
-        for place, regressor in enumerate(layout.params):
-            name = regressor.name
-            for piece in (*regressor.within, *regressor.between):
-                name = name.replace(piece, layout.sources[piece][0])
-            terms.setdefault(name, []).append(place)
+        terms, identity = term_places(self._layout), np.eye(len(self._names))
         tests = [(n, identity[own]) for n, own in terms.items() if len(own) > 1 or not skip_single]
         for part in combine_terms or ():
             places = [place for name, own in terms.items() if part in name for place in own]
@@ -214,10 +233,12 @@ def _independent(contrasts: Array, values: Array, errors: Array) -> tuple[Array,
     """The constraints without those that repeat earlier ones."""
     scaled = np.column_stack([contrasts * errors, values])
     scaled /= np.linalg.norm(scaled[:, :-1], axis=1, keepdims=True)
+    if np.linalg.matrix_rank(scaled[:, :-1]) == len(scaled):
+        return contrasts, values
     kept: list[int] = []
     for row in range(len(scaled)):
         if np.linalg.matrix_rank(scaled[[*kept, row], :-1]) > len(kept):
             kept.append(row)
-    if len(kept) < len(scaled) and np.linalg.matrix_rank(scaled) > len(kept):
+    if np.linalg.matrix_rank(scaled) > len(kept):
         raise FormulaError("The constraints contradict each other.")
     return contrasts[kept], values[kept]
