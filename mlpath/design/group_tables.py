@@ -64,13 +64,13 @@ class GroupTable:
 
 def _numbers_rows(table: Table, labels: pd.Index) -> bool:
     """Whether an index may be left-over row numbers, so that a join on it could mismatch ids."""
-    frame = table.frame
-    if isinstance(frame.index, pd.RangeIndex) and not frame.index.equals(labels):
+    index = table.index
+    if isinstance(index, pd.RangeIndex) and not index.equals(labels):
         return True
-    if frame.index.name is not None or frame.index.dtype.kind not in "iu":
+    if index.name is not None or index.dtype.kind not in "iu":
         return False
-    rivals = (column for _, column in frame.select_dtypes("number").items() if column.is_unique)
-    return any(labels.isin(c).all() and (c.to_numpy() != frame.index).any() for c in rivals)
+    rivals = (c for _, c in table.frame.select_dtypes("number").items() if c.is_unique)
+    return any(labels.isin(c).all() and (c.to_numpy() != index).any() for c in rivals)
 
 
 def take(column: pd.Series, rows: Array) -> pd.Series:

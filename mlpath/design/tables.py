@@ -175,7 +175,7 @@ def folded(labels: pd.Index) -> pd.Index:
     text = labels.astype("str")
     if not text.str.isascii().all():
         text = text.str.normalize("NFKC").str.replace(_INVISIBLE, "", regex=True)
-    spaced = text.str.replace(r"\s+", " ", regex=True).str.strip()
+    spaced = text.str.replace(r"\s\s+|[\t\r\n]", " ", regex=True).str.strip()
     return spaced.str.casefold().str.removesuffix(".0")
 
 
