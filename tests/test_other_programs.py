@@ -220,6 +220,16 @@ def test_no_warnings_filter_is_set(monkeypatch):
     assert warnings.filters == before
 
 
+def test_a_filter_that_dasks_threads_leave_is_removed():
+    def change(part, _):
+        warnings.filterwarnings("ignore", "left behind")
+        return part
+
+    data, before = rereads(change), list(warnings.filters)
+    build(data, "y ~ x")
+    assert warnings.filters == before
+
+
 def test_a_saved_formula_is_not_judged_again(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("mlpath.model.refuse_habits", lambda *_: None)

@@ -321,6 +321,22 @@ FILES = [
         lambda: pickle.loads(pickle.dumps(FRACTIONS())).summary(),
         reopened(column(g=DATA.g / 7)),
     ),
+    (
+        "Keep it in the level-1",
+        then(model(), "level2_residuals", keep="z"),
+        then(model(), "level1_residuals", keep="z"),
+    ),
+    (
+        "on the index, or",
+        then(reopened(model()), "level1_residuals", keep="w"),
+        lambda: reopened(model())().level1_residuals().join(DATA.w),
+        lambda: reopened(model())().level2_residuals().join(SCHOOLS.set_index("g"), on="l2id"),
+    ),
+    (
+        "Recode it",
+        then(column(g=NAMES + " "), "write_residuals", "a.sav"),
+        then(column(g=NAMES), "write_residuals", "a.sav"),
+    ),
     ("Give a path", then(model(), "write_residuals"), then(model(), "write_residuals", "a.csv")),
     (
         "Use one of",

@@ -6,7 +6,10 @@ variables. A last pass gives the per-group moments.
 """
 
 import ast
+import threading
+import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
@@ -84,9 +87,9 @@ class Partitions:
             starts = range(0, len(results), _MERGED_AT_ONCE)
             results = [self._delayed(merge)(results[i : i + _MERGED_AT_ONCE]) for i in starts]
         if self._checked:
-            return results[0].compute()
+            return _compute(results[0])
         marks = [self._delayed(fingerprint)(part) for part in self._parts]
-        result, marks = self._delayed((results[0], marks)).compute()
+        result, marks = _compute(self._delayed((results[0], marks)))
         self._parts = list(map(self._delayed(unchanged), self._parts, marks))
         self._checked = True
         return result
@@ -99,6 +102,13 @@ class Partitions:
     ) -> Moments:
         pieces = {expression.text: (expression, False) for expression in expressions}
         return self.moments(Request([(each.text,) for each in expressions], pieces, memory, labels))
+
+
+def _compute(task: Any) -> Any:
+    """pandas sets warnings filters for a moment, and Dask's threads restore them out of turn."""
+    main = threading.current_thread() is threading.main_thread()
+    with warnings.catch_warnings() if main else nullcontext():
+        return task.compute()
 
 
 def build_distributed(

@@ -18,10 +18,7 @@ def _values(column: Any) -> Any:
         return pd.Categorical.from_codes(codes, dtype.categories.to_list(), ordered=True)
     if dtype in (pl.String, pl.Categorical):
         # A Categorical's order is that in which polars first met its values, so it is just text.
-        text = column.cast(pl.String)
-        labels = text.drop_nulls().unique()
-        codes = text.cast(pl.Enum(labels)).to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
-        return pd.array(labels.to_list(), dtype="str").take(codes, allow_fill=True)
+        return pd.array(column.cast(pl.String).to_numpy(), dtype="str")
     if dtype.is_integer():
         narrow = column.cast(pl.Int64, strict=False)
         if narrow.null_count() > column.null_count():

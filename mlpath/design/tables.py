@@ -175,8 +175,9 @@ def folded(labels: pd.Index) -> pd.Index:
     text = labels.astype("str")
     if not text.str.isascii().all():
         text = text.str.normalize("NFKC").str.replace(_INVISIBLE, "", regex=True)
-    spaced = text.str.replace(r"\s\s+|[\t\r\n]", " ", regex=True).str.strip()
-    return spaced.str.casefold().str.removesuffix(".0")
+    if text.str.contains("  ", regex=False).any():
+        text = text.str.replace(" +", " ", regex=True)
+    return text.str.strip().str.casefold().str.removesuffix(".0")
 
 
 def lookalikes(labels: pd.Index) -> list[Any]:

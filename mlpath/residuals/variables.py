@@ -50,7 +50,7 @@ def group_variables(design: Design, factor: str, keep: Sequence[str]) -> dict[st
         if len(varying := varying_groups(stored, grouping)):
             raise DataError(
                 f"'{name}' varies within {listing(varying)} of '{factor}', so it cannot be kept in "
-                "the level-2 table."
+                "the level-2 table. Keep it in the level-1 table."
             )
         columns[name] = take(stored, _observed_row(stored, grouping))
     return {name: column.array for name, column in columns.items()}
@@ -83,7 +83,10 @@ def _as_stored(design: Design, name: str) -> pd.Series:
     sample, sources = design.rows, design.sources
     if sources is None:
         if name not in sample.variables:
-            raise DataError(f"A saved result holds only the model's variables, and not '{name}'.")
+            raise DataError(
+                f"A saved result holds only the model's variables, and not '{name}'. Join it to "
+                "level1_residuals() on the index, or to level2_residuals() on l2id."
+            )
         return sample.values(sample.variables[name])
     sources.require(name, "`keep`")
     if name in sources.data:

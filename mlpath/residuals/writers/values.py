@@ -57,7 +57,7 @@ def refuse(column: pd.Series, at_fault: pd.Series, reason: str) -> None:
     if at_fault.any():
         value = repr(column[at_fault].head(1).tolist()[0])
         shown = value if len(value) <= 60 else f"{value[:60]}..."
-        raise DataError(f"column '{column.name}' holds {shown}, and {reason}.")
+        raise DataError(f"column '{column.name}' holds {shown}, and {reason}. Recode it.")
 
 
 def require_storable(
