@@ -43,9 +43,9 @@ def test_five_random_coefficients_with_rare_events_are_near_the_exact_optimum():
     ("family", "intercept"), [("logit", -4), ("probit", -2.5), ("poisson", -4)]
 )
 def test_a_variance_of_one_is_recovered_from_rare_events(family, intercept, nested):
-    rng, data = np.random.default_rng(0), Crossed(0, persons=2000).data
+    rng, data = np.random.default_rng(0), Crossed(0, persons=3000).data
     data["item"] = data.g % 20 if nested else data.item
-    eta = intercept + 0.5 * data.x + rng.normal(size=2000)[data.g]
+    eta = intercept + 0.5 * data.x + rng.normal(size=3000)[data.g]
     data["y"] = FAMILIES[family].draw(rng, eta + rng.normal(0, 0.5, 20)[data.item])
     result = mlpath.PathModel.from_formula(Crossed.formula, data, family=family).fit()
     assert result.converged
