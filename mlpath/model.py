@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,6 +10,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 from mlpath import fitting
 from mlpath.design.build import build_design, key_columns
 from mlpath.design.distributed import build_distributed, header, is_dask
+from mlpath.design.exact_links import without_added_links
 from mlpath.design.model_design import Design
 from mlpath.design.namespace import callers_names
 from mlpath.design.specification import Specification, family_names
@@ -18,6 +18,7 @@ from mlpath.design.stacked import Matrices, stack
 from mlpath.design.tables import Table, read_group_data
 from mlpath.errors import FormulaError
 from mlpath.fitting.entropy import fit_entropy
+from mlpath.fitting.estimable_links import fit_estimable
 from mlpath.fitting.supports import Bounds, Intervals
 from mlpath.formula.habits import refuse_habits
 from mlpath.formula.text import statements
@@ -183,9 +184,9 @@ class PathModel:
             raise FormulaError(f"reml must be True or False, not {reml!r}.")
         reml = self.design.layout.gaussian if reml is None else bool(reml)
         options = fitting.Options(reml, method, cov_type, ddf, maxiter, quadrature)
-        fit = fitting.fit(self.design, options)
+        fit = fit_estimable(self.design, options)
         _warn_unless_converged(fit.estimates.converged, len(fit.estimates.trace) - 1)
-        return PathResults(self, fit)
+        return PathResults(self if fit.design is self.design else type(self)(fit.design), fit)
 
     def fit_gme(
         self,
@@ -235,11 +236,8 @@ class PathModel:
             If the optimum was not reached.
         """
         bounds = coefficient_bounds, effect_bounds, error_bounds
-        # Maximum entropy has no Ψ, so it leaves out the pairs that `error_cov` added.
-        typed = replace(
-            self.design.layout, error_pairs=self.design.specification.system.error_pairs
-        )
-        design = self.design if typed == self.design.layout else self.design.with_layout(typed)
+        # Maximum entropy has no Ψ.
+        design = without_added_links(self.design)
         result = GMEResults(self, fit_entropy(design, points, bounds, maxiter))
         _warn_unless_converged(result.converged, len(result.trace) - 1)
         return result

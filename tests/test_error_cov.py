@@ -2,6 +2,7 @@
 
 import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -96,3 +97,23 @@ def test_twenty_parallel_equations_recover_their_correlation():
     result = fit(DATA.assign(**outcomes), formula, path_cov="by_equation")
     assert result.converged
     assert_allclose(result.cov_resid.to_numpy()[np.tril_indices(20, -1)].mean(), 1, atol=0.25)
+
+
+def parallel(seed, groups, size, shared):
+    """Five outcomes whose errors share a shock of this size."""
+    rng, rows = np.random.default_rng(seed), groups * size
+    g, (x, z, shock) = np.repeat(np.arange(groups), size), rng.normal(size=(3, rows))
+    outcomes = shared * shock + rng.normal(size=(5, rows)) + rng.normal(size=(5, groups))[:, g]
+    return pd.DataFrame({"g": g, "x": x, "z": z, **dict(zip("abcde", outcomes, strict=True))})
+
+
+def test_errors_stay_independent_where_random_paths_use_up_the_rows():
+    formula, fell_back = ["a ~ x", "b ~ x + z + (1 | g)", "c ~ x + (1 | g)"], []
+    for seed in range(12):
+        model = build(parallel(seed, 6, 2, 1), formula, path_cov="by_equation")
+        result = model.fit()
+        assert result.converged
+        if links(result.model) != links(model):
+            fell_back.append(" ".join(result.summary().as_text().split()))
+    assert fell_back
+    assert all("too few rows beyond their random coefficients" in text for text in fell_back)

@@ -35,6 +35,14 @@ def without_exact_links(design: Design) -> Layout:
     return replace(layout, error_pairs=pairs, notes=(*layout.notes, *notes))
 
 
+def without_added_links(design: Design, *notes: str) -> Design:
+    """The design in which only the errors that `~~` joins covary."""
+    layout, typed = design.layout, design.specification.system.error_pairs
+    if set(layout.error_pairs) == set(typed):
+        return design
+    return design.with_layout(replace(layout, error_pairs=typed, notes=(*layout.notes, *notes)))
+
+
 def _determining(design: Design, k: int, partners: Sequence[int]) -> list[int]:
     """The partners of which, with the predictors, an outcome is a linear function within groups.
 
