@@ -101,19 +101,6 @@ def other_errors(cell, rng):
     return found
 
 
-def moderators(cell, rng):
-    """Rejections for a group-level variable that has no effect."""
-    data = cell.draw(rng)
-    data["q"] = rng.normal(size=cell.groups)[data["g"]]
-    model = cell.model(data, ["m ~ x * q + z + (x | g)", FORMULA[1]])
-    return {
-        f"{ddf} {term}": pvalues[f"{term}->m"] < 0.05
-        for ddf in ("satterthwaite", "kenward-roger")
-        for pvalues in [model.fit(ddf=ddf).pvalues]
-        for term in ("q", "x:q")
-    }
-
-
 def variances(cell, rng):
     table, tau = cell.model(cell.draw(rng)).fit().variance_intervals(), cell.tau
     truth = {
@@ -187,7 +174,6 @@ SWITCHES = list(itertools.product((False, True), repeat=3))
 STUDIES = {
     "defaults": [(defaults, Cell(*shape, *each), {}) for shape in SHAPES for each in SWITCHES],
     "errors": [(other_errors, Cell(*shape), {}) for shape in SHAPES],
-    "moderators": [(moderators, Cell(groups, 5, centred=True), {}) for groups in (20, 50, 160)],
     "variances": [(variances, Cell(*shape), {}) for shape in SHAPES],
     "correlated": [(correlated_errors, Cell(50, 20), {"correlation": r}) for r in (0, 0.1, 0.2)],
     "between": [(between, Cell(groups, 5, centred=True), {}) for groups in (160, 500)],

@@ -1,6 +1,6 @@
 """How often tests reject a group-level predictor that has no effect, with few small groups.
 
-Run as ``python -m benchmarks.group_level [design ...] [--groups 20 50] [--samples 1000]``.
+Run as ``python -m benchmarks.group_level [design ...] [--groups 20 50] [--samples 2000]``.
 """
 
 import argparse
@@ -97,8 +97,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("designs", nargs="*", default=list(DESIGNS))
     parser.add_argument("--groups", type=int, nargs="+", default=[20, 50])
-    parser.add_argument("--samples", type=int, default=1000)
-    parser.add_argument("--also", nargs="*", default=["satterthwaite"], help="other ddf rules")
+    parser.add_argument("--samples", type=int, default=2000)
+    parser.add_argument("--also", nargs="*", default=[], help="other ddf rules")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     for design in args.designs:

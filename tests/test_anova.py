@@ -81,6 +81,18 @@ def test_it_equals_lmertest(terms):
 
 
 @pytest.mark.parametrize(
+    ("terms", "k", "interaction"),
+    [
+        ("b + (1 | g) + (1 | h)", (2.465551, 2, 27.02072), (2.784914, 2, 325.3871)),
+        ("x + (x | g) + (1 | g:b)", (1.349756, 2, 26.95), (1.476933, 2, 320.1454)),
+    ],
+)
+def test_kenward_roger_with_several_factors_equals_pbkrtest(terms, k, interaction):
+    table = build(cells(), f"y ~ c * k + {terms}").fit(ddf="kenward-roger").anova()
+    assert_allclose(table.loc[["k->y", "c:k->y"]].iloc[:, :3], [k, interaction], rtol=1e-4)
+
+
+@pytest.mark.parametrize(
     "factor",
     ["C(a, Sum)", "C(a, Helmert)", "C(a, Poly)", "C(a, Treatment('r'))", "C(a.str.upper(), Diff)"],
 )

@@ -426,7 +426,7 @@ def test_too_large_a_crossed_design_is_refused_when_the_model_is_built():
 
 @pytest.mark.parametrize(
     "option",
-    [{"method": "em"}, {"cov_type": "CR0"}, {"cov_type": "CR2"}, {"ddf": "kenward-roger"}],
+    [{"method": "em"}, {"cov_type": "CR0"}, {"cov_type": "CR2"}],
     ids=str,
 )
 def test_options_that_need_independent_groups_are_refused(option):

@@ -181,7 +181,10 @@ def test_a_file_of_every_format_version_still_opens(version, name, monkeypatch):
     data, found = sample(), PathResults.load(SAVED / f"version-{version}-{name}.mlpath")
     expected = build(data, **MODELS.get(name, MODELS["moderated"])).fit(ddf=found._fit.options.ddf)
     assert_frame_equal(found.coefficients(), expected.coefficients(), rtol=1e-3, atol=1e-5)
-    assert_frame_equal(found.variance_tests(), expected.variance_tests(), rtol=1e-3, atol=1e-5)
+    # Version 1 kept the p-value of a variance's F test, and not the F.
+    absent = ["statistic", "df_num", "df_denom"] if version == 1 else []
+    tests = [result.variance_tests().drop(columns=absent) for result in (found, expected)]
+    assert_frame_equal(*tests, rtol=1e-3, atol=1e-5)
     assert_frame_equal(found.predict(data), expected.predict(data), atol=1e-4)
     assert_frame_equal(found.effects("x", "m"), expected.effects("x", "m"), rtol=1e-3, atol=1e-5)
     assert "Equation for m" in str(found.summary())

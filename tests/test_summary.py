@@ -3,6 +3,7 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
+from scipy import stats
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from mlpath.report.document import Document, Table, number, probability
@@ -27,7 +28,7 @@ KINDS = {
     "logit": ({"formula": "yes ~ x + (1 | g)", "family": "logit"}, "odds ratio"),
     "probit": ({"formula": "yes ~ x + (1 | g)", "family": "probit"}, "for yes (probit)"),
     "poisson": ({"formula": "count ~ x + (1 | g)", "family": "poisson"}, "rate ratio"),
-    "lag": ({"formula": "y ~ lag(y) + (1 | g)", "time": "t"}, "30 rows were dropped"),
+    "lag": ({"formula": "y ~ lag(y) + (1 | g)", "time": "t"}, "30 rows at the start of a group"),
     "fixed": ({"formula": "y ~ x + (0 | g)"}, "No coefficient is random"),
 }
 
@@ -167,3 +168,36 @@ def test_two_stage_form(data):
     ]
     among_groups = describe_model(build(data, "y ~ x", between="v ~ w").design)
     assert ("Among groups", "v = g20 + g21*w + e[v]") in among_groups.document.facts
+
+
+@pytest.mark.parametrize("reml", [True, False])
+def test_the_parameters_beside_the_aic_are_those_that_it_counts(data, reml):
+    result = build(data).fit(reml=reml)
+    count = int(re.search(r"with (\d+) parameters", result.summary().as_text())[1])
+    assert count == 5 + 15 + 2
+    assert result.aic == pytest.approx(result.deviance + 2 * count)
+
+
+@pytest.mark.parametrize(
+    ("options", "tail"),
+    [
+        ({"formula": "z ~ x"}, stats.f.sf),
+        ({"formula": "z ~ x", "known_variance": "known"}, stats.chi2.sf),
+        (
+            {"formula": "y ~ x + (x | g) + (1 | t)"},
+            lambda ratio, df: (stats.chi2.sf(ratio, df) + stats.chi2.sf(ratio, df - 1)) / 2,
+        ),
+    ],
+)
+def test_a_variances_p_follows_from_the_statistic_beside_it(data, options, tail):
+    tables = fit(data, **options).summary().tables
+    row = next(t for t in tables if t.title == "Parameter variances over g").rows[1]
+    *test, pvalue = (float(cell.lstrip("<")) for cell in row[3:-1])
+    assert tail(*test) == pytest.approx(pvalue, abs=0.015)
+
+
+@pytest.mark.parametrize("options", [{}, {"cov_type": "CR2"}, {"ddf": "satterthwaite"}])
+def test_standard_errors_are_never_called_errors(data, options):
+    text = " ".join(build(data).fit(**options).summary().as_text().split())
+    assert "standard errors" in text
+    assert not re.search(r"(?<!standard )errors", text, re.IGNORECASE)

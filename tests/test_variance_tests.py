@@ -49,6 +49,9 @@ def dense_variance_test(result, dense, coefficient):
         "pvalue": stats.chi2.sf(between, freedom) if known else stats.f.sf(ratio, freedom, spare),
         "reliability": np.mean(tau / (tau + sigma2 * unit)),
         "groups": len(used),
+        "statistic": between if known else ratio,
+        "df_num": freedom if known or spare else np.nan,
+        "df_denom": np.nan if known or not spare else spare,
     }
 
 

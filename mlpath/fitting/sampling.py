@@ -85,8 +85,8 @@ def _require_separable_errors(design: Design, found: Information) -> None:
             outcome = design.layout.outcomes[space.errors[int(shares.argmax())][0]].name
             raise DataError(
                 f"The error variance of '{outcome}' is not identified: groups have no more rows "
-                "than random coefficients, at the same predictor values. Fix a path with a bar, "
-                "as in + (1 | group)."
+                "than random coefficients, at the same predictor values. Make fewer of them "
+                f"random, as with (1 | {design.layout.groups}) for the equation's only bar."
             )
 
 

@@ -47,15 +47,22 @@ class Options:
         if self.reml and not layout.gaussian:
             raise FormulaError("REML is defined for Gaussian models only. Leave `reml` out.")
         if self.method == "igls" and not layout.gaussian:
-            raise FormulaError("method='igls' needs Gaussian equations. Use the default.")
+            raise FormulaError("method='igls' needs Gaussian equations. Leave `method` out.")
+        if self.method == "em" and not layout.two_level:
+            raise FormulaError(
+                "method='em' needs a Gaussian model with one grouping factor. Leave `method` out."
+            )
         if self.ddf == "kenward-roger" and (not self.reml or self.cov_type in SANDWICHES):
-            raise FormulaError("ddf='kenward-roger' adjusts the model-based errors of a REML fit.")
-        for argument, value in vars(self).items():
-            if value in ("em", "kenward-roger", *SANDWICHES) and not layout.two_level:
-                raise FormulaError(
-                    f"{argument}={value!r} works on the independent groups of a Gaussian model "
-                    "with one grouping factor. Use the default, or bootstrap()."
-                )
+            raise FormulaError(
+                "ddf='kenward-roger' adjusts the model-based standard errors of a REML fit. "
+                "Leave `ddf` out: the default allows for few groups too."
+            )
+        if self.cov_type in SANDWICHES and not layout.two_level:
+            raise FormulaError(
+                f"cov_type={self.cov_type!r} needs a Gaussian model with one grouping factor. "
+                "Leave `cov_type` out. Unless factors are crossed, the result's "
+                "bootstrap(kind='groups') then gives robust intervals."
+            )
 
 
 @one_pool()

@@ -1,6 +1,6 @@
 """Each group's own least squares fit of its random coefficients, and the tests built on it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -79,12 +79,17 @@ def _run(owners: Array, k: int) -> slice:
 
 @dataclass(frozen=True)
 class VarianceTest:
+    """HLM2's test, and `pvalue` from a `statistic` that keeps its level in small groups."""
+
     chi2: float
     df: float
     pvalue_chi2: float
     pvalue: float
     reliability: float
     groups: int
+    statistic: float = np.nan
+    df_num: float = np.nan
+    df_denom: float = np.nan
 
 
 def variance_test(
@@ -114,14 +119,15 @@ def variance_test(
     design = design / np.sqrt(unit)
     design /= np.maximum(np.linalg.norm(design, axis=1, keepdims=True), 1e-300)
     weights, _, rank, _ = np.linalg.lstsq(design.T, scaled, rcond=1e-10)
-    between, spare = np.sum((scaled - weights @ design) ** 2), groups - rank
+    between, spare = np.sum((scaled - weights @ design) ** 2), groups - int(rank)
+    test = VarianceTest(chi2, freedom, special.chdtrc(freedom, chi2), np.nan, reliability, groups)
     if pooled is None:
-        pvalue = special.chdtrc(spare, between)
-    elif pooled[1] > 0:
-        pvalue = special.fdtrc(spare, pooled[1], between / spare / (pooled[0] / pooled[1]))
-    else:
-        pvalue = np.nan
-    return VarianceTest(chi2, freedom, special.chdtrc(freedom, chi2), pvalue, reliability, groups)
+        return replace(test, pvalue=special.chdtrc(spare, between), statistic=between, df_num=spare)
+    if pooled[1] <= 0:
+        return test
+    ratio = between / spare / (pooled[0] / pooled[1])
+    pvalue = special.fdtrc(spare, pooled[1], ratio)
+    return replace(test, pvalue=pvalue, statistic=ratio, df_num=spare, df_denom=pooled[1])
 
 
 def mahalanobis(

@@ -73,7 +73,10 @@ class Hypotheses(ResultsBase):
         scale = np.sqrt(np.diag(between))
         correlation = between / scale / scale[:, None]
         if np.linalg.matrix_rank(correlation, tol=1e-13, hermitian=True) < count:
-            raise FormulaError("There are too few groups to test so many constraints at once.")
+            raise FormulaError(
+                "There are too few groups to test so many constraints at once. Test fewer, or "
+                "use the standard errors of a fit with the default `cov_type`."
+            )
         gaps = (contrasts @ self._fit.estimates.gamma - values) / scale
         statistic = gaps @ np.linalg.solve(correlation, gaps)
         statistic = float(statistic) if scalar else np.full((1, 1), statistic)

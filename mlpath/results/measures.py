@@ -25,12 +25,13 @@ class Measures(ResultsBase):
     @property
     def n_parameters(self) -> int:
         """The number of parameters as HLM2 counts them: τ and Ψ, and γ under ML."""
-        return self._layout.space.variances + (0 if self.reml else len(self._names))
+        return self._layout.space.variances if self.reml else self.df_modelwc
 
     @property
     def df_modelwc(self) -> int:
-        """The number of all parameters, which `aic` and `bic` count."""
-        return self._layout.space.variances + len(self._names)
+        """The number of all free parameters, which `aic` and `bic` count, infinite ones too."""
+        infinite = sum(outcome.infinite for outcome in self._layout.outcomes)
+        return self._layout.space.variances + len(self._names) + infinite
 
     @property
     def aic(self) -> float:

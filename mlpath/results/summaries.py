@@ -1,6 +1,7 @@
 """The tables and notes of `summary()`."""
 
 from collections.abc import Iterator, Sequence
+from itertools import combinations
 
 import numpy as np
 
@@ -12,14 +13,14 @@ from mlpath.report.summary import Summary
 from mlpath.results.variances import Variances
 
 _METHODS = {"newton": "Newton's method", "em": "EM", "igls": "IGLS"}
-_ERRORS = {
-    "nonrobust": "model-based",
-    "gls": "model-based, variances taken as known",
-    "CR0": "cluster-robust (CR0)",
-    "CR2": "cluster-robust (CR2)",
+_STANDARD_ERRORS = {
+    "nonrobust": "model-based standard errors",
+    "gls": "standard errors that take the variances as known",
+    "CR0": "cluster-robust standard errors (CR0)",
+    "CR2": "cluster-robust standard errors (CR2)",
 }
 _FREEDOM = {
-    "corrected": "corrected for few groups, Satterthwaite df",
+    "corrected": "small-sample correction and Satterthwaite df",
     "satterthwaite": "Satterthwaite df",
     "kenward-roger": "Kenward-Roger adjustment and df",
     "bell-mccaffrey": "Bell-McCaffrey df",
@@ -51,55 +52,75 @@ class Summaries(Variances):
         for factor, random in layout.random.items():
             tables += [self._variance_table(factor)] if random else []
             tables += self._correlation_tables(factor)
-        warning = (
-            f"The fit did not converge in {counted(len(self.llf_trace) - 1, 'iteration')}. These "
-            "are not the optimum's estimates: raise maxiter, or simplify the model."
-        )
         return Summary(
             Document(
                 title="Multilevel path model",
-                warnings=[] if self.converged else [warning],
+                warnings=[] if self.converged else [self._warning()],
                 facts=[*model_facts(design), *sample_facts(design), *self._fit_facts()],
                 tables=[*tables, *self._error_tables(), self._trace_table()],
                 notes=[*design_notes(design), *self._notes()],
             )
         )
 
+    def _warning(self) -> str:
+        if self._fit.nodes_capped:
+            return (
+                "The likelihood could not be integrated accurately, so these estimates are not "
+                "reliable. The usual cause is a huge variance, from an outcome that hardly changes "
+                "within groups: analyse it with one row for each group."
+            )
+        return (
+            f"The fit did not converge in {counted(len(self.llf_trace) - 1, 'iteration')}. These "
+            "are not the optimum's estimates: raise maxiter, or simplify the model."
+        )
+
     def _fit_facts(self) -> list[tuple[str, str]]:
-        nodes, steps = self._fit.nodes, counted(len(self.llf_trace) - 1, "iteration")
+        steps = counted(len(self.llf_trace) - 1, "iteration")
         method = f"{'REML' if self.reml else 'ML'} by {_METHODS[self.method]}, "
         method += f"converged in {steps}" if self.converged else f"stopped after {steps}"
-        discrete = [
-            r
-            for r in self._layout.all_random
-            if self._layout.outcomes[r.equation].family != GAUSSIAN
-        ]
-        if nodes is not None and discrete:
-            quadrature = f"adaptive Gauss-Hermite quadrature, {nodes} nodes per dimension"
-            method += "; " + (quadrature if nodes > 1 else "Laplace approximation")
+        outcomes = self._layout.outcomes
+        if any(outcomes[r.equation].family != GAUSSIAN for r in self._layout.all_random):
+            method += f"; {self._integration()}"
+        likelihood = f"{'restricted ' * self.reml}log-likelihood {self.llf:.3f}"
+        count = counted(self.df_modelwc, "parameter")
         return [
             ("Method", method),
-            ("Errors", f"{_ERRORS[self.cov_type]}; {_FREEDOM[self.ddf]}"),
-            ("Fit", f"log-likelihood {self.llf:.3f}, AIC {self.aic:.1f}, BIC {self.bic:.1f}"),
-            ("", f"deviance {self.deviance:.3f} with {counted(self.n_parameters, 'parameter')}"),
+            ("Tests", f"{_STANDARD_ERRORS[self.cov_type]}; {_FREEDOM[self.ddf]}"),
+            ("Fit", f"{likelihood}, deviance {self.deviance:.3f}"),
+            ("", f"AIC {self.aic:.1f} and BIC {self.bic:.1f}, with {count}"),
         ]
 
+    def _integration(self) -> str:
+        nodes = self._fit.nodes
+        if nodes in (0, 1):
+            return "Laplace approximation" if nodes else "expectation propagation"
+        levels = self._fit.design.levels
+        varying = [name for name, random in self._layout.random.items() if random]
+        nested = all(
+            a in levels[b].parents or b in levels[a].parents for a, b in combinations(varying, 2)
+        )
+        if nested:
+            return f"adaptive Gauss-Hermite quadrature, {nodes} nodes per dimension"
+        return f"expectation propagation, corrected by quadrature with {nodes} nodes per dimension"
+
     def _variance_table(self, factor: str) -> Table:
-        tests = self.variance_tests(factor)
+        tests, known = self.variance_tests(factor), self._layout.outcomes[0].known
+        statistic = ("Q" if known else "F") if self._layout.fits_by_group else "LR chi2"
         rows = [
             (
                 str(row.Index),
                 number(row.variance),
                 number(row.sd),
-                fixed(row.chi2, 1),
-                fixed(row.df, 0),
+                fixed(row.statistic, 2),
+                fixed(row.df_num, 0),
+                fixed(row.df_denom, 0),
                 probability(row.pvalue),
                 fixed(row.reliability, 3),
             )
             for row in tests.itertuples()
         ]
-        statistic = "chi2" if self._layout.two_level else "LR chi2"
-        header = ["", "variance", "sd", statistic, "df", "p", "reliability"]
+        first = "df1" if statistic == "F" else "df"
+        header = ["", "variance", "sd", statistic, first, "df2", "p", "reliability"]
         return _without_empty_columns(f"Parameter variances over {factor}", header, rows)
 
     def _correlation_tables(self, factor: str) -> list[Table]:
@@ -130,8 +151,9 @@ class Summaries(Variances):
             rows.append(
                 (names[k] if k == j else name, number(psi[k, j]), number(errors[k, j]), *other)
             )
-        header = ("", "variance", "se", "sd", "correlation")
-        return [_without_empty_columns("Error variances", header, rows)] if rows else []
+        title = "Error variances" + " and covariances" * bool(layout.error_pairs)
+        header = ("", "estimate", "se", "sd", "correlation")
+        return [_without_empty_columns(title, header, rows)] if rows else []
 
     def _trace_table(self) -> Table:
         trace = self._fit.estimates.trace
@@ -148,10 +170,17 @@ class Summaries(Variances):
                 "An average is a coefficient's mean over groups. The indented row with its name "
                 "is its value where the group-level predictors are zero."
             )
-        if fit.nodes_capped:
-            yield "The quadrature grid is the largest affordable one. Check it with `quadrature`."
-        if fit.design.specification.system.endogenous and self.cov_type != "gls":
-            yield "An outcome is a predictor, so the errors include the variances' uncertainty."
+        if fit.nodes_capped and self.converged:
+            yield "No finer grid confirmed the quadrature. Fit the model again to check it."
+        if self.ddf == "corrected":
+            yield "The standard errors and tests allow for the variances being estimated."
+        elif fit.design.specification.system.endogenous and self.cov_type != "gls":
+            yield (
+                "An outcome is a predictor, so the standard errors include the variances' "
+                "uncertainty."
+            )
+        if self.reml:
+            yield "To compare AIC or BIC between models with other predictors, fit with reml=False."
         for (factor, random), rank in zip(layout.random.items(), fit.estimates.ranks, strict=True):
             groups = len(fit.design.levels[factor].sizes)
             if rank < len(random):
@@ -170,11 +199,14 @@ class Summaries(Variances):
 
     def _variance_notes(self) -> Iterator[str]:
         layout = self._layout
-        if not layout.two_level:
-            yield "A variance's p is from a likelihood ratio test that allows for the boundary."
+        if not layout.fits_by_group:
+            yield (
+                "A variance cannot be negative, so its likelihood ratio's p is from an equal "
+                "mixture of chi-squares on df and df - 1."
+            )
             return
-        form = "Cochran's Q" if layout.outcomes[0].known else "the F form of HLM2's chi-square test"
-        yield f"A variance's p is from {form}."
+        form = "Cochran's Q" if layout.outcomes[0].known else "the F form of HLM2's test"
+        yield f"A variance's p is from {form}; variance_tests() has HLM2's chi-square too."
         used = zip(layout.all_random, self.variance_tests()["groups"], strict=True)
         total = len(self._fit.design.groups.sizes)
         outcomes: dict[int, dict[str, None]] = {}

@@ -25,8 +25,9 @@ class Variances(Groups):
         known = {name: name for name in self._layout.random}
         return self._layout.groups if factor is None else find(factor, known, "grouping factor")
 
-    def _refit(self, design: Design) -> Estimates:
-        found = estimate(design, replace(self._fit.options, method="newton", maxiter=None))
+    def _refit(self, design: Design, nodes: int | None) -> Estimates:
+        options = replace(self._fit.options, method="newton", maxiter=None, quadrature=nodes)
+        found = estimate(design, options)
         if not found.converged:
             message = "The simpler model that this statistic needs did not converge."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
@@ -45,15 +46,16 @@ class Variances(Groups):
         DataFrame
             By random coefficient: `variance` and `sd`; HLM2's `chi2`, `df` and `pvalue_chi2`;
             `pvalue`, from that test's F form, which keeps its level in small samples;
-            `reliability`; and the number of `groups` with their own least squares fit. With
-            several factors or a non-Gaussian equation, `chi2` and `pvalue` are a likelihood ratio
-            test's, and `pvalue_chi2` is missing.
+            `reliability`; the number of `groups` with their own least squares fit; and the
+            `statistic`, `df_num` and `df_denom` behind `pvalue`. Where groups have no such fit,
+            as with several factors or a non-Gaussian equation, the test is a likelihood ratio,
+            and `pvalue_chi2` is missing.
         """
         fit, name = self._fit, self._factor(factor)
         if name not in fit.variance_tests:
             fit.variance_tests[name] = (
                 spread.chi_square_tests(fit)
-                if self._layout.two_level
+                if self._layout.fits_by_group
                 else spread.likelihood_ratio_tests(fit, name)
             )
         variances = np.diag(fit.estimates.tau)[self._layout.rows_of(name)]
@@ -62,6 +64,8 @@ class Variances(Groups):
             names_of(self._layout.random[name]),
             [field.name for field in fields(VarianceTest)],
         )
+        if not self._layout.fits_by_group:
+            table = table.assign(statistic=table["chi2"], df_num=table["df"])
         table.insert(0, "variance", variances)
         table.insert(1, "sd", np.sqrt(variances))
         return table
@@ -83,7 +87,8 @@ class Variances(Groups):
         """
         name = self._factor(factor)
         rows = self._layout.rows_of(name)
-        baseline = self._refit(self._fit.design.with_layout(without_moderators(self._layout)))
+        plain = self._fit.design.with_layout(without_moderators(self._layout))
+        baseline = self._refit(plain, self._fit.nodes)
         before, after = np.diag(baseline.tau)[rows], np.diag(self._fit.estimates.tau)[rows]
         share = 1 - after / np.where(before > 0, before, np.nan)
         return pd.Series(share, names_of(self._layout.random[name]), name="r2")
@@ -108,7 +113,8 @@ class Variances(Groups):
             gaussian, shares[outcome.name] = outcome.family == GAUSSIAN, np.nan
             latent = None if gaussian else FAMILIES[outcome.family].latent_variance
             if (gaussian or latent) and not outcome.known:
-                empty = self._refit(self._fit.design.with_layout(intercept_only(layout, k)))
+                design = self._fit.design.with_layout(intercept_only(layout, k))
+                empty = self._refit(design, self._fit.options.quadrature)
                 variances = np.diag(empty.tau)
                 shares[outcome.name] = variances[place] / (
                     variances.sum() + (latent or empty.psi[0, 0])
@@ -129,7 +135,8 @@ class Variances(Groups):
         if not layout.two_level or layout.outcomes[0].known:
             raise FormulaError(
                 "homogeneity_test() compares groups' least squares residuals, so it needs one "
-                "grouping factor and Gaussian equations whose error variances are estimated."
+                "grouping factor and Gaussian equations whose error variances are estimated. "
+                "For other models, look for a changing spread in plot_residuals()."
             )
         for k in layout.individual:
             chi2, df, pvalue, groups = homogeneity(*spread.group_squares(self._fit, k).own_fit)
