@@ -96,3 +96,21 @@ def test_no_group_differences():
     assert result.converged and result.singular
     assert_allclose(result.cov_re, 0, atol=1e-10)
     assert_allclose(result.params, sm.OLS(data.y, sm.add_constant(data.x)).fit().params)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + (1 | g)", "y ~ x + w"])
+@pytest.mark.parametrize("confounded", [0, 1])
+def test_groups_a_million_errors_apart(formula, confounded):
+    shifts = np.random.default_rng(9).normal(size=30)[DATA.g]
+    data = DATA.assign(x=DATA.x + confounded * shifts)
+    near, far = (fit(data.assign(y=data.y + sd * shifts), formula) for sd in (1e4, 1e6))
+    assert far.converged
+    for found in (lambda r: r.params["x->y"], lambda r: r.bse["x->y"], lambda r: r.cov_resid):
+        assert_allclose(found(far), found(near), rtol=2e-3)
+
+
+@pytest.mark.parametrize("sd", [1, 1e3, 1e5])
+@pytest.mark.parametrize("formula", ["y ~ x + (1 | g)", "y ~ x"])
+def test_an_exact_fit_within_groups_is_refused_however_far_apart_they_are(formula, sd):
+    with pytest.raises(DataError, match="fitted exactly"):
+        build(DATA.assign(y=sd * DATA.w + 2 * DATA.x), formula)

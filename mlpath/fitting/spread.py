@@ -20,8 +20,6 @@ def chi_square_tests(fit: Fit) -> list[VarianceTest]:
     """The dissertation's and HLM2's test of each random coefficient's variance."""
     design, fits, tests = fit.design, fit.group_fits, []
     layout, reduced = design.layout, design.problem.system
-    if not layout.fits_by_group:
-        return likelihood_ratio_tests(fit, layout.groups)
     assert isinstance(reduced, Reduced)
     coefficients, owners, columns = fit.between_design(layout.groups)
     rows = {regressor.key: row for row, regressor in enumerate(coefficients)}
