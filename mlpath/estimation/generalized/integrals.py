@@ -17,7 +17,7 @@ PROPAGATION = 0
 
 _LADDER = (5, 7, 9, 11, 15, 21, 31, 45, 65, 101, 151, 201)
 _MOST_DEFAULT_DIMENSIONS = 4
-# By default a grid has at most so many points: on any data, and on data with few enough rows.
+# By default a grid has at most so many points: on any data, and on few enough rows, not crossed.
 _SMALL_GRID = 225
 _LARGE_GRID = 10_000
 _MOST_ROWS_TIMES_POINTS = 50_000_000
@@ -92,6 +92,7 @@ def node_choices(cells: Cells, dimensions: int, nodes: int | None) -> tuple[int,
     if dimensions > _MOST_DEFAULT_DIMENSIONS:
         return (PROPAGATION,)
     points = max(_SMALL_GRID, min(_LARGE_GRID, _MOST_ROWS_TIMES_POINTS // cells.rows))
+    points = points if cells.nested else _SMALL_GRID
     grids = tuple(count for count in _LADDER if count**dimensions <= points)
     return grids if grids and cells.nested else (PROPAGATION, *grids)
 

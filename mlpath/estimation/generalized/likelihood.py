@@ -72,6 +72,8 @@ class FixedRule:
         return self._start.copy()
 
     def evaluate(self, theta: Array) -> Point:
+        if not self.last.resolved and np.trace(self.space.tau(theta - self.last.theta)) > 0:
+            raise np.linalg.LinAlgError("Larger variances are beyond the approximation.")
         return Point(self, self.approximation(theta))
 
     def approximation(self, theta: Array) -> Expansion:
