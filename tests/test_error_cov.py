@@ -107,6 +107,15 @@ def parallel(seed, groups, size, shared):
     return pd.DataFrame({"g": g, "x": x, "z": z, **dict(zip("abcde", outcomes, strict=True))})
 
 
+@pytest.mark.parametrize("shared", [5, 30])
+@pytest.mark.parametrize("seed", range(3))
+def test_errors_that_correlate_almost_perfectly_converge(seed, shared):
+    formula = ["a ~ x + (1 | g)", "b ~ z", "c ~ x", "d ~ z + (1 | g)", "e ~ x + z + (1 | g)"]
+    result = fit(parallel(seed, 30, 4, shared), formula)
+    assert result.converged
+    assert result.cov_resid.loc["a", "b"] > shared**2 / 2
+
+
 def test_errors_stay_independent_where_random_paths_use_up_the_rows():
     formula, fell_back = ["a ~ x", "b ~ x + z + (1 | g)", "c ~ x + (1 | g)"], []
     for seed in range(12):

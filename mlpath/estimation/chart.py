@@ -2,7 +2,7 @@
 
 Each block of τ is (L + δ)(L + δ)' in its own eigenbasis, largest first, with L diagonal and δ
 lower triangular. The boundary is then an ordinary point, where Newton's method still converges
-quadratically. Error variances move on the log scale.
+quadratically. Error variances move on the log scale, unless their errors covary with others.
 """
 
 from functools import cached_property
@@ -127,8 +127,10 @@ class Chart:
 
     @cached_property
     def _error_variances(self) -> Array:
-        rows, columns = self.space.error_entries
-        return self.space.error_part.start + np.flatnonzero(rows == columns)
+        """Those on the log scale, which would bend the valley that a high correlation makes."""
+        rows, columns = entries = self.space.error_entries
+        alone = ~np.isin(rows, entries[:, rows != columns])
+        return self.space.error_part.start + np.flatnonzero(alone)
 
     def _differentiate(self) -> tuple[Array, Array]:
         """∂θ/∂δ, and the part of the Hessian that comes from the coordinates' own curvature."""
