@@ -156,6 +156,7 @@ def test_levels_are_found_in_either_precision():
         "São\xa0José",
         "São\u202fJosé",
         "São  José",
+        "São José.",
         "São José\u200b",
         "\ufeffSão José",
         unicodedata.normalize("NFD", "São José"),

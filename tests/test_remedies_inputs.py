@@ -20,6 +20,8 @@ NAMES = DATA.g.map("school {}".format)
 TWINS = NAMES.mask(DATA.index == 0, "School\xa00 ")
 COMMAS = DATA.to_csv(index=False, sep=";", decimal=",")
 DOTS = DATA.assign(x=DATA.x.mask(DATA.z > 2)).to_csv(index=False, na_rep=".")
+THOUSANDS = DATA.assign(x=(DATA.x * 1e4).map("{:,.0f}".format)).to_csv()
+UNITS = DATA[["g", "x", "y"]].to_csv(index=False).replace("\n", "\n,kg,\n", 1)
 LONG_IDS = DATA.assign(g=(DATA.g + 10**17).astype("Int64").mask(DATA.index == 0)).to_csv()
 DATES = pd.to_datetime(DATA.t, unit="D")
 COUNTS = DATA.assign(n=3)
@@ -159,6 +161,8 @@ TABLES = [
     ("must be a data frame", model(data=DATA.to_numpy()), model(data=DATA.to_dict("list"))),
     ("Keep one", model(data=pd.concat([DATA, DATA.x], axis=1)), model()),
     ("decimal=", csv(COMMAS, sep=";"), csv(COMMAS, sep=";", decimal=",")),
+    ("thousands=", csv(THOUSANDS), csv(THOUSANDS, thousands=",")),
+    ("one of units", csv(UNITS), csv(UNITS, skiprows=[1])),
     ("na_values=", csv(DOTS), csv(DOTS, na_values=".")),
     ("wrap it in C()", column("k", k=DATA.k.astype(str)), column("C(k)", k=DATA.k.astype(str))),
     ("Convert them to numbers", column(x=DATES), column(x=DATES.dt.day), column("C(x)", x=DATES)),
@@ -185,9 +189,9 @@ TABLES = [
         model("y ~ (1 | id)", mediation_data(groups=1001, size=2).assign(id=lambda d: d.g), None),
     ),
     (
-        ".str.normalize('NFKC').str.strip().str.lower()",
+        ".str.normalize('NFKC').str.strip(' .').str.lower()",
         column(g=TWINS),
-        column(g=TWINS.str.normalize("NFKC").str.strip().str.lower()),
+        column(g=TWINS.str.normalize("NFKC").str.strip(" .").str.lower()),
         column(g=pd.factorize(TWINS)[0]),
     ),
     (

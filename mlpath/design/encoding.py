@@ -159,8 +159,9 @@ def _refuse_accidental_factor(text: str, column: pd.Series, labels: pd.Index) ->
         )
     if twins := lookalikes(labels[:10_000]):
         raise DataError(
-            f"The levels {spelled_out(twins)} of '{text}' differ only in case or spaces, or in "
-            "how Unicode spells them. Make them equal, or wrap it in C() to keep them apart."
+            f"The levels {spelled_out(twins)} of '{text}' differ only in case or spaces, in a "
+            "final stop or in how Unicode spells them. Make them equal, or wrap it in C() to keep "
+            "them apart."
         )
 
 

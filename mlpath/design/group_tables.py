@@ -105,7 +105,7 @@ def refuse_near_misses(unknown: pd.Index, known: pd.Index, here: str, there: str
     if len(near):
         raise DataError(
             f"The ids {listing(near)} in {here} differ from those in {there} only in case or "
-            "spaces, or in how Unicode spells them. Make them equal."
+            "spaces, in a final stop or in how Unicode spells them. Make them equal."
         )
 
 

@@ -140,8 +140,9 @@ def _identify(key: pd.Series) -> tuple[Array, pd.Index]:
         if twins := lookalikes(labels):
             raise DataError(
                 f"The ids {spelled_out(twins)} in '{key.name}' differ only in case, spaces or "
-                "type, or in how Unicode spells them. Make them equal if they are one group, as "
-                "with .str.normalize('NFKC').str.strip().str.lower(), or recode them if not."
+                "type, in a final stop or in how Unicode spells them. Make them equal if they are "
+                "one group, as with .str.normalize('NFKC').str.strip(' .').str.lower(), or recode "
+                "them if not."
             )
     elif key.dtype.kind == "f" and len(labels):
         digits = np.finfo(getattr(key.dtype, "numpy_dtype", key.dtype)).nmant + 1

@@ -171,13 +171,13 @@ def _plain_labels(labels: pd.Index) -> pd.Index:
 
 
 def folded(labels: pd.Index) -> pd.Index:
-    """Labels without their case, spacing, Unicode form or type: 7, "7" and "7.0" fold alike."""
+    """Labels without case, spacing, Unicode form, final stop or type: 7 and "7.0" fold alike."""
     text = labels.astype("str")
     if not text.str.isascii().all():
         text = text.str.normalize("NFKC").str.replace(_INVISIBLE, "", regex=True)
     if text.str.contains("  ", regex=False).any():
         text = text.str.replace(" +", " ", regex=True)
-    return text.str.strip().str.casefold().str.removesuffix(".0")
+    return text.str.strip().str.casefold().str.removesuffix(".0").str.removesuffix(".")
 
 
 def lookalikes(labels: pd.Index) -> list[Any]:
@@ -203,8 +203,10 @@ def refuse_numbers_as_text(name: str, labels: Iterable[Any]) -> None:
     if not numbers or 2 * len(numbers) <= len(filled):
         return
     unreadable = pd.to_numeric(pd.Series(texts), errors="coerce").isna()
-    at_fault = [text for text, bad in zip(texts, unreadable, strict=True) if bad] or numbers
+    at_fault = [text for text, bad in zip(texts, unreadable, strict=True) if bad]
+    elsewhere = "" if at_fault else " The cause may be in an incomplete row, such as one of units."
     raise DataError(
-        f"Column '{name}' holds numbers as text, such as {listing(at_fault, 3)}. Convert it to "
-        "numbers (read_csv takes decimal= and na_values=), or wrap it in C() if it is a factor."
+        f"Column '{name}' holds numbers as text, such as {listing(at_fault or numbers, 3)}."
+        f"{elsewhere} Convert it to numbers (read_csv takes decimal=, thousands= and na_values=), "
+        "or wrap it in C() if it is a factor."
     )
