@@ -201,7 +201,7 @@ class GMEResults(Hypotheses, Predictions):
         shares = self.normalized_entropy.dropna().items()
         facts = [
             ("Method", f"maximum entropy on {self.points} support points, {ending}"),
-            ("Errors", "jackknife of the groups (CR3)"),
+            ("Tests", "standard errors from a jackknife of the groups (CR3)"),
             ("Entropy", f"{self.entropy:.3f}"),
             ("", "normalised: " + ", ".join(f"{name} {share:.4f}" for name, share in shares)),
         ]
@@ -237,10 +237,13 @@ class GMEResults(Hypotheses, Predictions):
         if len(pressed := self._names[self.coefficient_entropy < _PRESSED]):
             yield (
                 f"The estimates of {', '.join(pressed)} lie towards an end of their supports, "
-                "which draw them to the centre. Their errors do not include that bias."
+                "which draw them to the centre. Their standard errors do not include that bias."
             )
         if self.bse.isna().any():
-            yield "Some errors are lost to rounding. Narrow the supports, or centre the predictors."
+            yield (
+                "Some standard errors are lost to rounding. Narrow the supports, or centre the "
+                "predictors."
+            )
         if len(unidentified := self._names[spare_groups(self._fit.design) < 1]):
             yield (
                 f"There are too few groups to tell {', '.join(unidentified)} from the groups' own "
