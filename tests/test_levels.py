@@ -1,5 +1,6 @@
 """Nested and crossed models through the public interface, against dense textbook formulas."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import linalg, stats
 
 import mlpath
 from mlpath.estimation.several_factors import MAX_CROSSED_EFFECTS
+from mlpath.fitting import estimate
 from tests.dense import Dense, assert_close, symmetric_unit
 from tests.samples import assert_same_fit, build, fit
 
@@ -483,3 +485,22 @@ def test_two_factors_with_the_same_groups_are_refused():
 def test_an_unknown_factor_is_refused(method):
     with pytest.raises(mlpath.FormulaError, match="area"):
         getattr(fitted("nested")[0], method)("area")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_tiny_errors_leave_a_summary(seed):
+    rng, data = np.random.default_rng(seed), pupils()
+    y = data["x"] + rng.normal(size=36)[data["cls"]] + rng.normal(size=12)[data["school"]]
+    data = data.assign(y=y + 1e-4 * rng.normal(size=len(y)))
+    result = fit(data, "y ~ x + (1 | cls) + (1 | school)", "cls")
+    assert result.converged
+    assert np.sqrt(result.resid_var["y"]) == pytest.approx(1e-4, rel=0.2)
+    assert "Parameter variances over school" in result.summary().as_text()
+
+
+@pytest.mark.parametrize("name", ["nested", "crossed mediation"])
+def test_a_refit_survives_a_start_with_vanishing_errors(name):
+    given = fitted(name)[0]._fit
+    start = replace(given.estimates, psi=1e-20 * given.estimates.psi)
+    found = estimate(given.design, given.options, start)
+    assert found.trace[-1] == pytest.approx(given.estimates.trace[-1], abs=1e-7)

@@ -89,7 +89,8 @@ def test_posterior_moments(name, reml):
 @both_likelihoods
 @pytest.mark.parametrize("method", ["em", "igls"])
 def test_other_methods_climb_to_newtons_optimum(name, reml, method):
-    result, (newton, dense) = case(name)[1].fit(reml=reml, method=method), fitted(name, reml)
+    newton, dense = fitted(name, reml)
+    result = newton.model.fit(reml=reml, method=method, ddf="satterthwaite")
     assert result.converged
     assert np.diff(result.llf_trace).min(initial=0) > -1e-9
     assert result.llf_trace.iloc[-1] == result.llf

@@ -40,6 +40,10 @@ def two_waves(formula):
     return model(formula, data().query("t < 2"))
 
 
+def nearly_exact():
+    return data().eval("y = x + w + top + 1e-8 * z")
+
+
 def few_groups(**options):
     """The sandwich of six groups has no rank for five coefficients' every contrast."""
     return model("y ~ x + z + f + m + (1 | g)", data().query("g < 6")).fit(**options)
@@ -133,6 +137,11 @@ REFUSALS = {
         lambda: two_waves("y ~ t + (t | g)").fit(),
         "(1 | g) for the equation's only bar",
         [lambda: two_waves("y ~ t + (1 | g)").fit()],
+    ),
+    "errors lost to rounding": (
+        lambda: model("y ~ x + (1 | top) + (1 | g)", nearly_exact()).fit(),
+        "one row for each innermost group",
+        [lambda: build(nearly_exact().query("t == 0"), "y ~ x + (1 | top)", None).fit()],
     ),
     "too many crossed effects": (
         lambda: wide("(x | pupil) + (x | area)"),

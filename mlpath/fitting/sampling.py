@@ -35,6 +35,8 @@ _LEAST_KEPT = 0.1
 # What a binary equation's coefficient counts for in that p. Its Wald test errs on the safe side as
 # it is, and at full cost it rejected only 3.5% of true nulls in groups of five.
 _BINARY_COST = 0.5
+# Below this share of the outcome's variance, rounding swamps an error variance's information.
+_ROUNDED_AWAY = 1e-11
 
 
 @one_pool()
@@ -48,7 +50,7 @@ def fit(design: Design, options: Options, joint: bool = False) -> Fit:
     basis = design.problem.basis
     optimum = optimise(design, options, likelihood=likelihood)
     found = information(optimum)
-    _require_separable_errors(design, found)
+    _require_separable_errors(design, optimum, found)
     joint = joint or design.specification.system.endogenous or not design.layout.gaussian
     # For one Gaussian equation under REML, Satterthwaite's test keeps its level as it is.
     plain = options.reml and len(design.layout.outcomes) == 1 and not joint
@@ -76,13 +78,19 @@ def fit(design: Design, options: Options, joint: bool = False) -> Fit:
     return result
 
 
-def _require_separable_errors(design: Design, found: Information) -> None:
+def _require_separable_errors(design: Design, optimum: Optimum, found: Information) -> None:
     """Refuse a model in which an error variance can be traded for τ at no cost."""
     space = design.layout.space
     if found.flat.size:
         shares = np.linalg.norm(found.flat[space.error_part], axis=1)
         if shares.size and shares.max() > 1e-3:
-            outcome = design.layout.outcomes[space.errors[int(shares.argmax())][0]].name
+            k = space.errors[int(shares.argmax())][0]
+            outcome = design.layout.outcomes[k].name
+            if space.psi(optimum.theta)[k, k] < _ROUNDED_AWAY:
+                raise DataError(
+                    f"The errors of '{outcome}' are too small beside its groups' differences to "
+                    "be told from rounding. Analyse it with one row for each innermost group."
+                )
             raise DataError(
                 f"The error variance of '{outcome}' is not identified: groups have no more rows "
                 "than random coefficients, at the same predictor values. Make fewer of them "

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from numbers import Integral
 
+import numpy as np
+
 from mlpath.design.model_design import Design
 from mlpath.errors import FormulaError, require_choice
 from mlpath.estimation.em import em
@@ -19,6 +21,8 @@ _METHODS: dict[str, tuple[Method, int]] = {
     "em": (em, 3000),
     "igls": (igls, 3000),
 }
+# A smaller error variance, as a share of the outcome's, can lose another model's start to rounding.
+_LEAST_START = 1e-6
 SANDWICHES = ("CR0", "CR2")
 
 
@@ -77,6 +81,9 @@ def optimise(
     theta = None
     if start is not None:
         theta = design.problem.basis.theta(likelihood.space, start.gamma, start.tau, start.psi)
+        variances = [i for i, (k, j) in enumerate(likelihood.space.errors) if k == j]
+        errors = theta[likelihood.space.error_part]
+        errors[variances] = np.maximum(errors[variances], _LEAST_START)
     with Progress("Fitting") as progress:
         limit = maxiter if options.maxiter is None else options.maxiter
         return minimise(likelihood, method, limit, theta, progress.step)
