@@ -98,7 +98,7 @@ def test_no_group_differences():
     assert_allclose(result.params, sm.OLS(data.y, sm.add_constant(data.x)).fit().params)
 
 
-@pytest.mark.parametrize("formula", ["y ~ x + (1 | g)", "y ~ x + w"])
+@pytest.mark.parametrize("formula", ["y ~ x + (1 | g)", "y ~ x + w", "y ~ x * w + z + (x | g)"])
 @pytest.mark.parametrize("confounded", [0, 1])
 def test_groups_a_million_errors_apart(formula, confounded):
     shifts = np.random.default_rng(9).normal(size=30)[DATA.g]

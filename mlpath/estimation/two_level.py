@@ -42,7 +42,12 @@ class TwoLevel:
         used = np.bincount(reduced.row_equation, np.count_nonzero(live, axis=1), equations)
         left = reduced.observations - used
         squares = reduced.remainder_squares(np.zeros(self.fold.shape[1] - 1))
-        errors = np.where(left > 2, np.clip(squares / np.maximum(left, 1), 1e-12, 1), 0.5)
+        # Groups that lie far apart pull the pooled slopes far from those within groups.
+        cross = self.fold.T @ self.weigh_remainder(np.eye(equations)) @ self.fold
+        ridged = cross[:-1, :-1] + 1e-10 * reduced.observations.max() * np.eye(len(cross) - 1)
+        least = reduced.remainder_squares(np.linalg.solve(ridged, cross[:-1, -1]))
+        squares = np.where((left > len(cross)) & (squares > 100 * least), least, squares)
+        errors = np.where(left > 2, np.clip(squares / np.maximum(left, 1), 1e-16, 1), 0.5)
         sizes = np.bincount(reduced.random_equation, minlength=equations)
         shares = np.maximum(1 - errors, 0.05) / np.maximum(sizes, 1)
         return self.space.pack(
