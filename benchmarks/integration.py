@@ -39,12 +39,13 @@ class Crossed:
     def llf(self, theta, near, draws=256):
         """Persons by a fine grid; items by draws around their posterior in the fit `near`."""
         level = near.levels["item"]
-        centre = level.random_effects.to_numpy()[:, 0]
-        spread = 1.1 * np.sqrt(level.posterior_var.to_numpy()[:, 0])
-        scale = np.sqrt(level.cov_re.iloc[0, 0])
+        # In standard units, which a variance of zero would leave undefined.
+        variance = level.cov_re.iloc[0, 0] + 1e-9
+        centre = level.random_effects.to_numpy()[:, 0] / np.sqrt(variance)
+        spread = 1.1 * np.sqrt((level.posterior_var.to_numpy()[:, 0] + 1e-9) / variance)
         points = normal_points(draws, len(centre))
-        items = (centre + spread * points) / scale
-        logs = stats.norm.logpdf(items) - stats.norm.logpdf(points) + np.log(spread / scale)
+        items = centre + spread * points
+        logs = stats.norm.logpdf(items) - stats.norm.logpdf(points) + np.log(spread)
         grid = np.linspace(-6, 6, 61)
         persons = np.sqrt(theta[0]) * grid[:, None, None] + theta[2] + theta[3] * self.x
         weights, logs = special.softmax(-(grid**2) / 2), logs.sum(axis=1)
