@@ -12,6 +12,8 @@ from mlpath.estimation.likelihood import Evaluation, Likelihood
 
 # A fit has converged when less deviance than this is left to gain.
 TOLERANCE = 1e-10
+# Rounding can keep the gap above that. If it stops falling below this, nothing is left to find.
+_STALLED = 1e-4
 _SCORING_STEPS = 2
 _DAMPINGS = (0.0, *(0.03 * 4.0**power for power in range(16)))
 
@@ -82,10 +84,11 @@ def minimise(
 ) -> Optimum:
     """Minimise a deviance over positive semidefinite τ."""
     point = likelihood.evaluate(likelihood.start() if start is None else start)
-    trace = [point.deviance]
+    trace, before = [point.deviance], np.inf
     while True:
         chart = Chart(likelihood.space, point.theta, point.derivatives())
-        iteration, converged = len(trace) - 1, chart.gap < TOLERANCE
+        stalled = before <= chart.gap < min(point.noise, _STALLED)
+        iteration, converged, before = len(trace) - 1, chart.gap < TOLERANCE or stalled, chart.gap
         if converged or iteration >= maxiter:
             break
         better = first_descent(likelihood, point, method(point, chart, iteration))
