@@ -54,7 +54,7 @@ def random_slope_estimators(
         "GME default": model.fit_gme,
     }
     if groups > 2:
-        estimators["IGLS"] = partial(model.fit, method="igls", reml=False)
+        estimators["IGLS"] = partial(model.fit, method="igls", reml=False, ddf="satterthwaite")
     return estimators
 
 
@@ -138,7 +138,7 @@ def school_data(copies: int = 1) -> pd.DataFrame:
 def schools() -> pd.DataFrame:
     data = school_data()
     model = school_model(data)
-    igls = model.fit(method="igls", reml=False)
+    igls = model.fit(method="igls", reml=False, ddf="satterthwaite")
     results = {
         "IGLS": igls,
         "GME published": published_gme(model, data.mathach),
