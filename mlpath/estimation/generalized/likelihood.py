@@ -111,6 +111,11 @@ class Generalized:
     def evaluate(self, theta: Array) -> Point:
         return self._search.evaluate(theta)
 
+    def resume(self, nodes: int, theta: Array) -> None:
+        """Take up the rule and the θ that an earlier fit ended with, in place of a pilot fit."""
+        laplace = Approximation(Conditional(self._rules.cells, theta), Grid())
+        self._search = FixedRule(nodes, self._rules.apply(nodes, laplace))
+
     def check(self, theta: Array) -> Verdict:
         """Check an optimum against a finer rule, unless the caller chose the nodes."""
         if not self._automatic:
