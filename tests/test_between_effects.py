@@ -38,7 +38,8 @@ def test_between_path_is_the_regression_of_latent_means():
 def test_between_effects_are_recovered_in_groups_of_five(center):
     result = fit(contextual_data(4000), ["m ~ w", "y ~ m + w"], center=center)
     table = result.effects("w", "y")
-    assert_allclose(table.loc[["direct", "w->m->y"], "estimate"], [0.3, 0.1], atol=0.03)
+    rows = ["direct", "w->m->y", "w->latent_mean(m)->y", "indirect"]
+    assert_allclose(table.loc[rows, "estimate"], [0.3, 0.35, -0.25, 0.1], atol=0.03)
     contextual = result.contextual_effects("m", "y")["estimate"]
     assert_allclose(contextual, [0.7, 0.2, -0.5], atol=0.05)
 
@@ -50,19 +51,11 @@ def test_a_level_1_cause_gets_a_latent_mean():
     )
 
 
-def test_between_effects_with_random_paths_equal_a_simulation():
-    simple = fit(mediation_data(3, groups=60, size=12))
-    table = simple.effects("x", "y", level="between")
-    (inner,) = simple._fit.latent.values()
-    names, estimates = [r.name for r in inner.design.layout.params], inner.estimates
-    draws = np.random.default_rng(0).multivariate_normal(estimates.gamma, estimates.tau, 2_000_000)
-    c, centres = dict(zip(names, draws.T, strict=True)), inner.design.centres.overall
-    x = c["Intercept->x"] - centres["x",]
-    m = c["Intercept->m"] + c[A] * x - centres["m",]
-    cov = np.cov([x, m, c["Intercept->y"] + c[B] * m + c[C] * x])
-    direct, b = np.linalg.solve(cov[:2, :2], cov[:2, 2])
-    expected = [direct, cov[0, 1] / cov[0, 0] * b]
-    assert_allclose(table["estimate"].iloc[:2], expected, atol=0.05, rtol=0.02)
+@pytest.mark.parametrize("center", [None, "grand"])
+def test_the_means_path_does_not_depend_on_a_random_mediators_origin(data, center):
+    formula, columns = ["m ~ w", "y ~ m + w"], ["estimate", "se"]
+    shifted = fit(data.assign(m=data["m"] + 50), formula, center=center).effects("w", "y")
+    assert_allclose(shifted[columns], fit(data, formula).effects("w", "y")[columns], rtol=1e-3)
 
 
 @pytest.mark.parametrize("center", [None, "group"])
@@ -157,8 +150,6 @@ def test_a_group_level_moderator_of_a_group_level_cause(data):
     assert_allclose(effects, result.params["t->m"] + result.params["t:w->m"] * np.array([-1, 1]))
     average, at_mean = (result.effects("t", "y", at)["estimate"] for at in (None, {"w": mean}))
     assert_allclose(average, at_mean)
-    with pytest.raises(mlpath.FormulaError, match="cannot fix the level-1 variable 'x'"):
-        fit(data, ["m ~ t * x", "y ~ m"]).effects("t", "y", at={"x": 1})
 
 
 def test_a_curved_group_level_cause_is_averaged(data):
@@ -191,9 +182,11 @@ def test_predicted_mediators_include_group_level_ones(data):
     assert_allclose(change, result.params["w->c"] * result.params["c->y"])
 
 
-def test_a_level_1_mediator_cannot_be_held_for_a_group_level_cause(data):
-    with pytest.raises(mlpath.FormulaError, match="cannot fix the level-1 variable 'm'"):
-        fit(data, ["m ~ t", "y ~ m + t"]).effects("t", "y", at={"m": 0})
+def test_holding_a_mediator_closes_both_of_a_group_level_causes_routes():
+    result = fit(contextual_data(1000), ["m ~ w + (1 | g)", "y ~ m + w + (1 | g)"])
+    direct = result.effects("w", "y").loc["direct", "estimate"]
+    held = result.effects("w", "y", at={"m": 0})["estimate"]
+    assert_allclose(held, [direct, 0, direct], atol=1e-3)
 
 
 def test_a_group_level_effect_on_a_logit_is_a_probability_at_either_level(data):

@@ -71,7 +71,7 @@ def test_a_mixed_system_recovers_its_parameters_and_effects(mixed):
 
 
 def test_effects_onto_a_binary_outcome_equal_integrals(mixed):
-    table = mixed.effects("x", "y")
+    table = mixed.effects("x", "y", level="fitted")
     expected = natural_effects(*mixed.params, mixed.cov_re.to_numpy(), mixed.resid_var["m"])
     assert_allclose(table.loc[["direct", "indirect"], "estimate"], expected, atol=2e-4)
     assert_allclose(table.loc["total", "estimate"], expected.sum(), atol=2e-4)
@@ -96,7 +96,7 @@ def test_effects_through_a_discrete_mediator_equal_their_closed_form(family):
     p, tau = result.params, result.cov_re.iloc[0, 0]
     eta = p["Intercept->k"] + p["x->k"] * np.array([0, 1])
     means = special.ndtr(eta / np.sqrt(1 + tau)) if family == "probit" else np.exp(eta + tau / 2)
-    table = result.effects("x", "v")
+    table = result.effects("x", "v", level="fitted")
     expected = [p["x->v"], p["k->v"] * np.diff(means)[0]]
     assert_allclose(table.loc[["direct", "indirect"], "estimate"], expected, rtol=2e-3)
     assert_allclose(table.loc["direct", "se"], result.bse["x->v"], rtol=1e-3)
@@ -106,7 +106,7 @@ def test_an_interaction_with_the_mediator_gives_natural_effects():
     data = mixed_data(60, 10)
     data["v"] = data["m"] * (0.5 + data["x"]) + mediation_data(0, 60, 10)["y"]
     result = fit(data, ["m ~ x + (1 | g)", "v ~ m * x + (1 | g)"])
-    p, table = result.params, result.effects("x", "v")
+    p, table = result.params, result.effects("x", "v", level="fitted")
     direct = p["x->v"] + p["m:x->v"] * p["Intercept->m"]
     indirect = p["x->m"] * (p["m->v"] + p["m:x->v"])
     assert_allclose(table.loc[["direct", "indirect"], "estimate"], [direct, indirect], atol=1e-3)
@@ -115,7 +115,7 @@ def test_an_interaction_with_the_mediator_gives_natural_effects():
 def test_the_spread_of_a_counterfactual_effect_is_that_across_groups():
     data = mediation_data(2, 80, 10)
     result = fit(data, "m ~ x + I(x**2) + (x | g)")
-    row, p = result.effects("x", "m").loc["total"], result.params
+    row, p = result.effects("x", "m", level="fitted").loc["total"], result.params
     expected = p["x->m"] + p["I(x ** 2)->m"] * (2 * data["x"].mean() + 1)
     assert_allclose(row["estimate"], expected, atol=1e-3)
     assert_allclose(row["sd"], np.sqrt(result.cov_re.loc["x->m", "x->m"]), rtol=0.01)
@@ -228,7 +228,9 @@ def test_a_level_for_each_row_gives_a_count_its_overdispersion():
     x = rng.normal(size=600)
     mean = np.exp(1 + 0.3 * x + rng.normal(0, 0.5, 60)[g] + rng.normal(0, 0.5, 600))
     data = pd.DataFrame({"g": g, "row": range(600), "x": x, "n": rng.poisson(mean)})
-    result = build(data, "n ~ x + (1 | g) + (1 | row)", None, family="poisson").fit(quadrature=1)
+    result = build(data, "n ~ x + (1 | g) + (1 | row)", None, family="poisson").fit(
+        quadrature=1, ddf="satterthwaite"
+    )
     # glmmTMB 1.1.14 on the same rows.
     assert_allclose(result.llf, -1279.7744, atol=1e-4)
     assert_allclose(result.params, [0.9220737, 0.3008916], rtol=1e-5)

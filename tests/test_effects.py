@@ -61,7 +61,7 @@ def test_spread_of_many_routes_is_simulated_closely():
 
 def test_one_mediator_follows_the_textbook(simple):
     (a, b, c), tau = simple.params[[A, B, C]], simple.cov_re
-    table = simple.effects("x", "y")
+    table = simple.effects("x", "y", level="fitted")
     assert list(table.index) == ["direct", "x->m->y", "indirect", "total"]
     assert list(table.columns) == ["estimate", "se", "lower", "upper", "pvalue", "sd"]
     aa, bb, ab = tau.loc[A, A], tau.loc[B, B], tau.loc[A, B]
@@ -84,7 +84,7 @@ def test_error_of_the_indirect_effect_equals_the_bootstrap_of_a_large_sample():
 def test_fixed_paths_give_sobels_error_and_a_skewed_interval(data):
     result = fit(data.head(120), ["m ~ x + (1 | g)", "y ~ m + x + (1 | g)"])
     slopes, cov = result.params[[B, A]].to_numpy(), result.cov_params(column=[A, B]).to_numpy()
-    row = result.effects("x", "y").loc["indirect"]
+    row = result.effects("x", "y", level="fitted").loc["indirect"]
     assert_allclose(row["se"], np.sqrt(slopes @ cov @ slopes))
     assert row["sd"] == 0
     draws = np.random.default_rng(0).multivariate_normal(slopes[::-1], cov, 400_000).prod(axis=1)
@@ -109,7 +109,7 @@ def test_numbers_repeat_unless_the_seed_changes(simple):
 
 
 def test_serial_and_parallel_routes_add_up(serial):
-    table, p, tau = serial.effects("x", "v"), serial.params, serial.cov_re
+    table, p, tau = serial.effects("x", "v", level="fitted"), serial.params, serial.cov_re
     routes = ["x->m->v", "x->y->v", "x->m->y->v"]
     assert list(table.index) == ["direct", *routes, "indirect", "total"]
     a, b, d = A, B, "y->v"
@@ -117,7 +117,7 @@ def test_serial_and_parallel_routes_add_up(serial):
     assert_allclose(table.loc[routes[2], "estimate"], p[a] * p[b] * p[d] + covariances)
     assert_allclose(table.loc["total", "estimate"], table.loc[routes, "estimate"].sum())
     assert table.loc["direct", "estimate"] == 0
-    differences = serial.compare_effects("x", "v")["estimate"]
+    differences = serial.compare_effects("x", "v", level="fitted")["estimate"]
     expected = table.loc[routes[1], "estimate"] - table.loc[routes[0], "estimate"]
     assert_allclose(differences["x->y->v - x->m->v"], expected)
 
@@ -128,12 +128,12 @@ def test_moderated_effects_at_values_and_on_average(moderated, data):
     def indirect(w):
         return (p[A] + p[f"{A}~w"] * w) * (p[B] + p[f"{B}~w"] * w) + ab
 
-    table = moderated.effects("x", "y", at={"w": [-1, 2]})
+    table = moderated.effects("x", "y", {"w": [-1, 2]}, "fitted")
     assert_allclose(table.xs("indirect", level="effect")["estimate"], indirect(np.array([-1, 2])))
-    assert_frame_equal(moderated.effects("x", "y", at={"w": 2}), table.loc[2])
-    average = moderated.effects("x", "y").loc["indirect", "estimate"]
+    assert_frame_equal(moderated.effects("x", "y", {"w": 2}, "fitted"), table.loc[2])
+    average = moderated.effects("x", "y", level="fitted").loc["indirect", "estimate"]
     assert_allclose(average, indirect(data.groupby("g")["w"].first()).mean())
-    difference = moderated.compare_effects("x", "y", at={"w": [-1, 2]}).loc["w=2 - w=-1"]
+    difference = moderated.compare_effects("x", "y", {"w": [-1, 2]}, "fitted").loc["w=2 - w=-1"]
     assert_allclose(difference.loc["indirect", "estimate"], indirect(2) - indirect(-1))
     assert difference.loc["direct", "se"] == 0
 
@@ -167,18 +167,20 @@ def test_a_contrast_is_exact_for_a_curved_first_path(data):
     result = fit(data, ["m ~ x + I(x**2) + (1 | g)", "y ~ m + (1 | g)"])
     p = result.params
     expected = (2 * p[A] + 8 * p["I(x ** 2)->m"]) * p[B]
-    assert_allclose(result.effects("x", "y", contrast=(1, 3)).loc["total", "estimate"], expected)
+    assert_allclose(
+        result.effects("x", "y", level="fitted", contrast=(1, 3)).loc["total", "estimate"], expected
+    )
 
 
 def test_a_level_1_moderator_can_be_fixed(data):
     result = fit(data, ["m ~ x * z + (1 | g)", "y ~ m + (1 | g)"])
-    p, table = result.params, result.effects("x", "y", at={"z": 2})
+    p, table = result.params, result.effects("x", "y", {"z": 2}, "fitted")
     assert_allclose(table.loc["total", "estimate"], (p[A] + 2 * p["x:z->m"]) * p[B])
 
 
 def test_each_group_has_its_own_effect(simple):
     paths, posterior = simple.group_params, simple._fit.effects["g"].cov
-    own = simple.group_effects("x", "y")
+    own = simple.group_effects("x", "y", level="fitted")
     assert_allclose(own["indirect"], paths[A] * paths[B] + posterior[1, 3])
     assert_allclose(own["direct"], paths[C])
 
@@ -195,7 +197,7 @@ def test_every_level_adds_its_covariance(data):
     result = fit(data.assign(s=data["g"] // 4), ["m ~ x + (x | s/g)", "y ~ m + (m | s/g)"], None)
     covariances = sum(level.cov_re.loc[A, B] for level in result.levels.values())
     expected = result.params[A] * result.params[B] + covariances
-    assert_allclose(result.effects("x", "y").loc["indirect", "estimate"], expected)
+    assert_allclose(result.effects("x", "y", level="fitted").loc["indirect", "estimate"], expected)
 
 
 def test_standardised_paths_are_those_of_standardised_data(data):
@@ -244,7 +246,7 @@ def test_bad_questions_are_refused(moderated, arguments, message):
 
 
 def test_a_mediator_that_is_held_fixed_passes_nothing_on(simple):
-    table = simple.effects("x", "y", at={"m": 0})["estimate"]
+    table = simple.effects("x", "y", {"m": 0}, "fitted")["estimate"]
     assert_allclose(table, [simple.params[C], 0, simple.params[C]])
 
 

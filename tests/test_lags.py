@@ -140,8 +140,9 @@ def test_every_covariate_but_time_brings_its_mean(autoregression):
     result.save(file := io.BytesIO())
     assert_allclose(PathResults.load(file).predict(data), result.fittedvalues)
     assert 0 < result.variance_explained().item() < 1
-    with pytest.raises(FormulaError, match="conditioned on its initial value"):
-        result.contextual_effects("x", "y")
+    assert_allclose(
+        result.contextual_effects("x", "y").loc["within", "estimate"], result.params["x->y"]
+    )
 
 
 @pytest.mark.parametrize("term", ["poly(x, 2)", "bs(x, df=4)"])

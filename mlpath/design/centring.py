@@ -134,18 +134,4 @@ class Centring:
 
     def _dynamic(self, factors: Term) -> bool:
         """Whether a lag of an outcome, or an outcome downstream of one, is among the inputs."""
-        system, lagged = self.system, set(self.system.lagged_outcomes)
-        if not lagged:
-            return False
-        driven = {
-            k
-            for k, e in enumerate(system.equations)
-            if any(f.lagged & lagged for f in e.predictors)
-        }
-        downstream = {
-            name
-            for k, equation in enumerate(system.equations)
-            if driven & ({k} | system.ancestors(k))
-            for name in equation.explained
-        }
-        return any(factor.lagged & lagged or factor.names & downstream for factor in factors)
+        return any(map(self.system.graph.is_dynamic, factors))

@@ -27,6 +27,7 @@ from mlpath.design.sample import Losses, Sample, Sources
 from mlpath.design.specification import Specification
 from mlpath.errors import DataError, FormulaError
 from mlpath.formula.expressions import Expression
+from mlpath.formula.graph import Graph
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,8 @@ class Design:
         The two labels of each binary outcome, the event last.
     time_step
         The length of one lag, and its unit.
+    added
+        The group means that a revision of the model has put in it.
     """
 
     specification: Specification
@@ -104,6 +107,7 @@ class Design:
     sample: Sample | None = None
     sources: Sources | None = None
     without_rows: str = "this result's data were removed"
+    added: tuple[Expression, ...] = ()
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the model's columns once: not the user's tables, nor what rows give."""
@@ -128,7 +132,27 @@ class Design:
         """Each factor of a term by its text, those that a lagged outcome may bring included."""
         specification = self.specification
         added = possible_conditions(specification, self.memory.levels, list(self.layout.random))
-        return {each.text: each for each in (*added, *specification.system.expressions)}
+        return {e.text: e for e in (*self.added, *added, *specification.system.expressions)}
+
+    def expression_of(self, piece: str) -> Expression:
+        return self.expressions[self.layout.sources[piece][0]]
+
+    @cached_property
+    def graph(self) -> Graph:
+        """The graph of the compiled equations, with every term that was added to the typed ones."""
+        layout = self.layout
+        return Graph(
+            [self.expression_of(outcome.name) for outcome in layout.outcomes],
+            [
+                list(dict.fromkeys(map(self.expression_of, layout.pieces_of(k))))
+                for k in range(len(layout.outcomes))
+            ],
+        )
+
+    @property
+    def has_moments(self) -> bool:
+        """Whether it can still be fitted: from its rows, or from the groups' moments."""
+        return self.sample is not None or "summary" in vars(self)
 
     @property
     def rows(self) -> Sample:
@@ -220,7 +244,15 @@ class Design:
         variables = {
             name: each for name, each in self.cells.variables.items() if name not in hidden
         }
-        other.cells = replace(self.cells, variables=variables)
+        # An added mean would give away a group of one. Effects hold it, and need no values.
+        added = {expression.text for expression in self.added}
+        values = {name: each * (name not in added) for name, each in self.cells.values.items()}
+        variables = {name: each * 0 if name in added else each for name, each in variables.items()}
+        other.cells = replace(self.cells, variables=variables, values=values)
+        statistics = self.memory.statistics.items()
+        other.memory = replace(
+            self.memory, statistics={n: each * (n not in added) for n, each in statistics}
+        )
         return other
 
 

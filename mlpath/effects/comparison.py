@@ -62,7 +62,8 @@ def compare(full: Fit, restricted: Fit, replications: int, seed: Seed) -> Likeli
 
 def size(layout: Layout) -> int:
     """The number of all parameters."""
-    return len(layout.params) + layout.space.variances
+    infinite = sum(outcome.infinite for outcome in layout.outcomes)
+    return len(layout.params) + infinite + layout.space.variances
 
 
 def on_footing(fit: Fit, reml: bool, nodes: int | None) -> Fit:

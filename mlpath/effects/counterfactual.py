@@ -1,212 +1,221 @@
 """Effects on the outcome's own scale, where routes are not linear.
 
-Each is the mean difference between two worlds, over the analysed rows, the random effects and the
-mediators' errors. Routes are switched to the cause's new value one after another, the direct one
-first, so that their effects add up to the total.
+Each is the mean difference between two simulated worlds. Routes switch to the cause's new value
+one after another, the direct one first, so that their effects add up to the total (Daniel, De
+Stavola, Cousens and Vansteelandt 2015).
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
-from scipy import special
 
 from mlpath.arrays import Array
-from mlpath.design.prediction import Frame
-from mlpath.design.specification import GAUSSIAN
+from mlpath.design.scenario import is_variable, values_of
+from mlpath.effects.carry_over import LONG_RUN, Lag
+from mlpath.effects.causes import two_values
 from mlpath.effects.estimand import Estimand
-from mlpath.effects.graph import (
-    Cause,
-    expression_of,
-    inputs_of,
-    outcome_node,
-    reads,
-    routes_between,
-)
-from mlpath.effects.scenario import altered, values_of
-from mlpath.errors import FormulaError
-from mlpath.fitting import Fit
-from mlpath.inference.draws import Parameters, Seed, even_uniforms
-from mlpath.inference.responses import mean_response, support
-from mlpath.inference.routes import Route, effect_rows
+from mlpath.effects.population import Population
+from mlpath.effects.structure import Structure
+from mlpath.effects.worlds import Worlds
+from mlpath.errors import DataError, FormulaError
+from mlpath.estimation.batched import congruent
+from mlpath.inference.draws import Parameters, symmetric_roots
 from mlpath.progress import Progress
 
-# Points for the estimate, and for each change in it that other parameters make.
-_FINE, _COARSE = 2**17, 2**10
-_BATCH, _MOST_BRANCHES = 2**17, 1024
+# Rows for the estimate, for each change in it that other parameters make, and in one batch.
+_FINE, _COARSE, _BATCH = 2**17, 2**10, 2**16
+# Where a group's mean is simulated, this many rows stand for a larger group.
+_MOST_ROWS = 16
+# Steps in which lagged outcomes settle before the cause changes, and the longest run after it.
+_RUN_IN, _FEWEST_STEPS, _MOST_STEPS = 4, 12, 96
+_DRAWS_PER_GROUP = 2**7
+
+RandomEffects = Callable[[Parameters, Population], Array]
 
 
-@dataclass
-class _World:
-    """Weighted points. A discrete mediator splits each into one for every value it can take."""
+class Simulation:
+    """The differences that each route makes, for any parameters and any sample of groups."""
 
-    draw: Array
-    point: Array
-    weight: Array
-    values: dict[tuple[str, frozenset[Route]], Array] = field(default_factory=dict)
+    def __init__(self, structure: Structure, lag: Lag, factor: str, seed: int) -> None:
+        design, cause = structure.design, structure.cause
+        if cause.change is None and is_variable(design, cause.name):
+            values = values_of(design, cause.name, np.arange(design.nobs))
+            structure = replace(structure, cause=replace(cause, change=two_values(values)))
+        self.structure, self.design, self.factor, self.seed = structure, design, factor, seed
+        nodes = structure.nodes.values()
+        terms = [term for node in nodes for term in (*node.terms, *node.random)]
+        self.selection = structure.select(
+            (term.place for node in nodes for term in node.terms),
+            (term.place or 0 for node in nodes for term in node.random),
+        )
+        readings = {each for term in terms for each in structure.term_readings(term.regressor)}
+        simulated = [each for each in readings if each.variable in structure.nodes]
+        means = any(each.by_group for each in simulated)
+        typical = int(np.clip(np.median(design.levels[factor].sizes), 2, _MOST_ROWS))
+        self.size = typical if means else 2
+        self._run_in = _RUN_IN * max((each.lag for each in simulated), default=0)
+        self.centre = Parameters.of([structure.fit.estimates]).part(
+            self.selection.places, self.selection.rows
+        )
+        self.sampled, self._summed = False, lag == LONG_RUN and not structure.whole_group
+        longest = max((each.lag for each in readings if structure.moves(each)), default=0)
+        self._steps = lag if isinstance(lag, int) else longest
+        if lag == LONG_RUN and any(each.lag and structure.moves(each) for each in simulated):
+            self._settle(longest)
 
-    def split(self, weights: Array) -> None:
-        count = weights.shape[1]
-        self.weight = (self.weight[:, None] * weights).ravel()
-        self.draw, self.point = np.repeat(self.draw, count), np.repeat(self.point, count)
-        self.values = {key: np.repeat(values, count) for key, values in self.values.items()}
+    @property
+    def cost(self) -> int:
+        return 1 + self._run_in + self._steps
 
+    def population(self, rows: int) -> Population:
+        count = 2 ** int(np.log2(max(rows // self.size, 2**7)))
+        return Population.draw(self.design, self.factor, count, self.size, self.seed)
 
-class Counterfactuals:
-    def __init__(self, fit: Fit, cause: Cause, end: str, at: Mapping[str, Any], seed: Seed) -> None:
-        design = self.design = fit.design
-        layout, self.cause, self.end, self.at = design.layout, cause, end, at
-        self.routes, self.frame = routes_between(design, cause, end, at)[0], Frame.fitted(design)
-        self.equation = {outcome.name: k for k, outcome in enumerate(layout.outcomes)}
-        last = self.equation[end]
-        drawn = design.specification.system.ancestors(last) & set(layout.individual)
-        self.simulated = [k for k in sorted(drawn) if layout.outcomes[k].name not in at]
-        self._require_support()
-        involved = [*self.simulated, last]
-        self.places = [place for k in involved for place in layout.params_of(k)]
-        self.rows = [row for row, r in enumerate(layout.all_random) if r.equation in involved]
-        self.change = cause.change or self._default_change()
-        # Two points share each set of random effects, which isolates the spread across groups.
-        size, count = len(self.rows), len(layout.outcomes)
-        uniforms = even_uniforms(_FINE // 2, size + 2 * (count + 1), seed)
-        own = uniforms[:, size:].reshape(_FINE, count + 1)
-        self.effects = np.repeat(special.ndtri(uniforms[:, :size]), 2, axis=0)
-        self.errors, self.row = special.ndtri(own[:, 1:]), (own[:, 0] * design.nobs).astype(np.intp)
-
-    def differences(self, drawn: Parameters, points: int) -> Array:
-        """(routes, S, points): what switching each route on adds."""
-        effects = _roots(drawn.tau) @ self.effects[:points].T
-        errors = _roots(drawn.psi) @ self.errors[:points].T
-        means = []
-        for count in range(len(self.routes) + 1):
-            draw, point = np.divmod(np.arange(len(drawn) * points), points)
-            world, active = _World(draw, point, np.ones(len(draw))), frozenset(self.routes[:count])
-            last = self.equation[self.end]
-            eta = self._predictor(world, last, active, drawn.gamma, effects, errors)
-            mean = mean_response(self.design.layout.outcomes[last].family, eta)
-            means.append((world.weight * mean).reshape(len(drawn), points, -1).sum(axis=-1))
+    def differences(
+        self, drawn: Parameters, population: Population, random: RandomEffects | None = None
+    ) -> Array:
+        """(routes, S, G, R): what switching each route on adds."""
+        structure, selected = self.structure, self.selection(drawn)
+        first = -self._steps
+        steps = (first - self._run_in, first, 0 if structure.whole_group else first)
+        effects = (random or self._prior)(selected, population)
+        worlds = Worlds(structure, population, self.selection, selected, effects, steps)
+        own = structure.end == structure.cause.name
+        read = range(first + own, 1) if self._summed else [0]
+        means = [
+            np.sum([worlds.mean_outcome(s, frozenset(structure.routes[:count])) for s in read], 0)
+            for count in range(len(structure.routes) + 1)
+        ]
+        self.sampled |= worlds.sampled
         return np.diff(means, axis=0)
 
-    def _predictor(
-        self,
-        world: _World,
-        k: int,
-        active: frozenset[Route],
-        gamma: Array,
-        effects: Array,
-        errors: Array,
-    ) -> Array:
-        """Equation k's linear predictor, when the cause is changed along the `active` routes."""
-        design, layout, cause = self.design, self.design.layout, self.cause
-        keys = {}
-        for parent in self.simulated:
-            node = outcome_node(design, parent)
-            if any(reads(design, regressor, node) for regressor in layout.regressors_of(k)):
-                inner = frozenset(r[:-1] for r in active if r[-2] == node.name and len(r) > 2)
-                keys[node.name] = key = (node.name, inner)
-                if key not in world.values and not (node.name == cause.name and self.change):
-                    eta = self._predictor(world, parent, inner, gamma, effects, errors)
-                    world.values[key] = self._realise(world, parent, eta, errors)
-        rows, switched = self.row[world.point], any(len(route) == 2 for route in active)
-        changes = {name: world.values.get(key) for name, key in keys.items()} | dict(self.at)
-        if self.change:
-            changes[cause.name] = self.change[switched]
-        elif switched:
-            start = changes[cause.name] if cause.name in keys else None
-            changes[cause.name] = 1 + (
-                values_of(design, cause.name, rows) if start is None else start
-            )
-        frame, eta = altered(design, k, self.frame, rows, changes), np.zeros(len(rows))
-        for place in layout.params_of(k):
-            eta += gamma[:, self.places.index(place)][world.draw] * frame.values(
-                layout.params[place]
-            )
-        for place, row in enumerate(self.rows):
-            if layout.all_random[row].equation == k:
-                eta += effects[:, place][world.draw, world.point] * frame.values(
-                    layout.all_random[row]
-                )
-        if layout.outcomes[k].deviation:
-            eta += frame.known(design.centres.by_group[layout.outcomes[k].name,])
-        return eta
+    def at_estimates(self, population: Population) -> Array:
+        """(routes, G, R), a batch of groups at a time."""
+        count, size = len(population.rows), max(_BATCH // self.size // self.cost, 2**9)
+        parts = (population.part(slice(start, start + size)) for start in range(0, count, size))
+        return np.concatenate([self.differences(self.centre, part)[:, 0] for part in parts], axis=1)
 
-    def _realise(self, world: _World, k: int, eta: Array, errors: Array) -> Array:
-        family = self.design.layout.outcomes[k].family
-        if family == GAUSSIAN:
-            return eta + errors[:, k][world.draw, world.point]
-        values, weights = support(family, eta)
-        if len(world.weight) * weights.shape[1] > _MOST_BRANCHES * 2**14:
-            raise FormulaError("There are too many discrete mediators to average over them all.")
-        world.split(weights)
-        return values.ravel()
+    def _prior(self, selected: Parameters, population: Population) -> Array:
+        """The random effects as (Q, S, G, R)."""
+        normals = population.effects[self.selection.random]
+        effects = symmetric_roots(selected.tau) @ normals.reshape(
+            len(normals), population.rows.size
+        )
+        return effects.transpose(1, 0, 2).reshape(
+            len(normals), len(selected), *population.rows.shape
+        )
 
-    def _default_change(self) -> tuple[float, float] | None:
-        """From one value to the other for a dummy; otherwise each row's own value plus one."""
-        values = values_of(self.design, self.cause.name, np.arange(self.design.nobs)).to_numpy()
-        low = values.min()
-        return (low, low + 1) if np.isin(values, (low, low + 1)).all() else None
-
-    def _require_support(self) -> None:
-        design, layout, cause = self.design, self.design.layout, self.cause
-        equations = design.specification.system.equations
-        transformed = [equations[k].name for k in self.simulated if not equations[k].outcome.bare]
-        if transformed or cause.inputs != {cause.name}:
-            raise FormulaError(
-                f"A route from '{cause.name}' to '{self.end}' is not linear, and "
-                f"'{[*transformed, cause.name][0]}' is a transform. Store it as a column."
-            )
-        if cause.name not in design.cells.variables:
-            return
-        mediators = {name for route in self.routes for name in route[1:-1]}
-        for r in layout.params:
-            shifted = any(expression_of(design, piece).names & mediators for piece in r.between)
-            read = any(inputs_of(design, piece) & mediators for piece in r.within)
-            if shifted or (read and r.centring == "group"):
-                raise FormulaError(
-                    f"'{cause.name}' moves whole groups, so '{r.name}', which holds a mediator's "
-                    "group mean, would move too. Fit the model with that mediator uncentred."
-                )
+    def _settle(self, longest: int) -> None:
+        """Lengthen the run until the effect stops changing."""
+        population, before = self.population(8 * _COARSE), None
+        self._steps = max(_FEWEST_STEPS // 2, 2 * longest)
+        while self._steps <= _MOST_STEPS:
+            with np.errstate(over="ignore", invalid="ignore"):
+                total = self.at_estimates(population).sum(axis=0).mean(axis=1)
+                if before is not None:
+                    noise = 3 * np.std(total - before) / np.sqrt(len(total))
+                    steady = np.std(total) < 2 * np.std(before) + 1e-9 * abs(total.mean())
+                    if steady and abs(np.mean(total - before)) <= 0.02 * abs(total.mean()) + noise:
+                        return
+            before, self._steps = total, 2 * self._steps
+        raise DataError(
+            f"'{self.structure.end}' has no long-run effect: it has not settled after "
+            f"{_MOST_STEPS} steps. If its lags' paths are random, fix them with a bar such as "
+            "(1 | id); or ask for a level-1 cause's effect at a given `lag`."
+        )
 
 
-def _roots(cov: Array) -> Array:
-    """Symmetric roots of (S, m, m) covariances, which change smoothly from draw to draw."""
-    scale = np.sqrt(np.maximum(np.einsum("sii->si", cov), 1e-300))
-    correlation = np.clip(cov / scale[..., None] / scale[:, None], -1, 1)
-    values, vectors = np.linalg.eigh(correlation)
-    return scale[..., None] * (vectors * np.sqrt(np.maximum(values, 0))[:, None]) @ vectors.mT
-
-
-def counterfactual_effects(
-    fit: Fit, cause: Cause, end: str, at: Mapping[str, Any], seed: Seed
-) -> Estimand:
-    worlds = Counterfactuals(fit, cause, end, at, seed)
-    labels, sums = effect_rows(worlds.routes)
-    centre = Parameters.of([fit.estimates]).part(worlds.places, worlds.rows)
-    fine = sums @ worlds.differences(centre, _FINE)[:, 0]
-    estimate = fine.mean(axis=1)
-    shared = np.mean(
-        (fine[:, ::2] - estimate[:, None]) * (fine[:, 1::2] - estimate[:, None]), axis=1
+def counterfactual_effects(structure: Structure, lag: Lag, factor: str, seed: int) -> Estimand:
+    simulation, fit = Simulation(structure, lag, factor, seed), structure.fit
+    (labels, sums), selection = structure.rows(), simulation.selection
+    population = simulation.population(_FINE // (1 + simulation.cost // 8))
+    fine = np.tensordot(sums, simulation.at_estimates(population), 1)
+    estimate = fine.mean(axis=(1, 2))
+    # Two rows of one group share only what is the group's, which isolates the spread across groups.
+    deviations = fine - estimate[:, None, None]
+    products = (deviations[..., 0] * deviations[..., 1]).mean(axis=1)
+    # Drawn events make the effect a step function of the parameters, which more rows smooth.
+    rows = max(_COARSE * (8 if simulation.sampled else 1) // simulation.size, 2**7)
+    coarse = population.part(slice(rows))
+    offset = estimate - sums @ simulation.differences(simulation.centre, coarse).mean(
+        axis=(1, 2, 3)
     )
-    offset = estimate - sums @ worlds.differences(centre, _COARSE)[:, 0].mean(axis=-1)
 
     def values(drawn: Parameters) -> Array:
-        parts, size = [], _BATCH // _COARSE // 4
+        parts, size = [], max(_BATCH // coarse.rows.size // int(np.sqrt(simulation.cost)), 1)
         with Progress("Averaging effects", -(-len(drawn) // size)) as progress:
             for start in range(0, len(drawn), size):
-                parts.append(worlds.differences(drawn[start : start + size], _COARSE).mean(axis=-1))
+                parts.append(
+                    simulation.differences(drawn[start : start + size], coarse).mean(axis=(2, 3))
+                )
                 progress.step()
         return (sums @ np.hstack(parts)).T + offset
 
-    freedom = fit.freedom.single(np.eye(len(fit.estimates.gamma))[worlds.places]).min()
+    moved = {
+        term.place: term.regressor
+        for _, term, random in structure.moved_terms()
+        if not random
+        and term.place is not None
+        and all(map(structure.shown, term.regressor.pieces))
+    }
+    fitted = [place for place in moved if place < len(fit.estimates.gamma)]
+    freedom = fit.freedom.single(np.eye(len(fit.estimates.gamma))[fitted]).min(
+        initial=structure.derived.freedom
+    )
+    coefficients = dict(
+        zip(selection.coefficients, selection(simulation.centre).gamma[0], strict=True)
+    )
+    names = {
+        place: fit.design.layout.params[place].name if place in fitted else r.name
+        for place, r in moved.items()
+    }
     return Estimand(
         fit=fit,
         labels=labels,
-        places=worlds.places,
-        rows=worlds.rows,
+        places=selection.places,
+        rows=selection.rows,
         values=values,
-        spread=np.sqrt(np.maximum(shared, 0)),
+        spread=np.sqrt(np.where(products > 1e-13 * (fine**2).mean(axis=(1, 2)), products, 0)),
         freedom=np.full(len(labels), max(freedom, 1.0)),
         contrasts=[None] * len(labels),
-        draws=2**10,
+        draws=2**8 if simulation.sampled or simulation.cost > 1 else 2**10,
+        step=1.0 if simulation.sampled else 0.01,
+        simulated=True,
+        paths={name: float(coefficients[place]) for place, name in names.items()},
     )
+
+
+def own_counterfactual_effects(structure: Structure, lag: Lag, seed: int) -> Array:
+    """Each group's (routes, J) effects, over its own rows and its random effects' posterior."""
+    design, fit = structure.design, structure.fit
+    if len(design.levels) > 1:
+        raise FormulaError(
+            f"These routes depend on other factors than '{design.layout.groups}', so a group's own "
+            "effect would need posterior covariances between factors. See effects() for the "
+            "average, and `levels` for each factor's paths."
+        )
+    simulation = Simulation(structure, lag, design.layout.groups, seed)
+    posterior, rows = fit.effects[design.layout.groups], simulation.selection.random
+    roots = symmetric_roots(
+        congruent(np.eye(len(posterior.mean))[rows], posterior.cov).transpose(2, 0, 1)
+    )
+    count, size, parts = (
+        len(roots),
+        2 ** max(int(np.log2(_BATCH // simulation.size // _DRAWS_PER_GROUP)), 0),
+        [],
+    )
+    for start in range(0, count, size):
+        chosen = np.minimum(np.arange(start, start + size), count - 1)
+        groups = np.repeat(chosen, _DRAWS_PER_GROUP)
+        population = Population.draw(
+            design, simulation.factor, len(groups), simulation.size, seed, groups
+        )
+
+        def given_data(_: Parameters, population: Population, groups: Array = groups) -> Array:
+            noise = np.einsum("gab,bgr->agr", roots[groups], population.effects[rows])
+            return (posterior.mean[rows][:, groups, None] + noise)[:, None]
+
+        found = simulation.differences(simulation.centre, population, given_data)
+        parts.append(found.reshape(len(found), size, -1).mean(axis=-1))
+    return np.hstack(parts)[:, :count]

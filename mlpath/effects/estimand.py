@@ -1,7 +1,7 @@
 """Effects as functions of the parameters, and their tables."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import special
@@ -11,8 +11,6 @@ from mlpath.fitting import Fit
 from mlpath.inference.draws import Parameters, Sampler, Seed, even_normals, percentile_interval
 
 COLUMNS = ("estimate", "se", "lower", "upper", "pvalue", "sd")
-# The delta method's step, in standard errors.
-_STEP = 0.01
 
 
 @dataclass(frozen=True)
@@ -33,6 +31,10 @@ class Estimand:
         For each, its contrast of all γ if it is one, and otherwise None.
     draws
         How many sets of parameters an interval can afford.
+    step
+        The delta method's step, in standard errors.
+    paths
+        What was multiplied or, if the effects were `simulated`, what the cause moved.
     """
 
     fit: Fit
@@ -44,6 +46,9 @@ class Estimand:
     freedom: Array
     contrasts: Sequence[Array | None]
     draws: int = 2**14
+    step: float = 0.01
+    paths: Mapping[str, float] = field(default_factory=dict)
+    simulated: bool = False
 
     @property
     def estimate(self) -> Array:
@@ -51,7 +56,17 @@ class Estimand:
 
 
 def combine(parts: Sequence[Estimand], weights: Array, labels: Sequence[str]) -> Estimand:
-    """Linear combinations of the effects of estimands that share their parameters."""
+    """Linear combinations of the effects of estimands of one fit."""
+    places = sorted({place for part in parts for place in part.places})
+    rows = sorted({row for part in parts for row in part.rows})
+
+    def values(drawn: Parameters) -> Array:
+        own = (
+            drawn.part(np.searchsorted(places, part.places), np.searchsorted(rows, part.rows))
+            for part in parts
+        )
+        return np.hstack([p.values(each) for p, each in zip(parts, own, strict=True)]) @ weights.T
+
     contrasts = [contrast for part in parts for contrast in part.contrasts]
     freedom = np.concatenate([part.freedom for part in parts])
 
@@ -63,7 +78,11 @@ def combine(parts: Sequence[Estimand], weights: Array, labels: Sequence[str]) ->
     return replace(
         parts[0],
         labels=labels,
-        values=lambda drawn: np.hstack([part.values(drawn) for part in parts]) @ weights.T,
+        places=places,
+        rows=rows,
+        values=values,
+        draws=min(part.draws for part in parts),
+        paths={name: value for part in parts for name, value in part.paths.items()},
         spread=np.full(len(weights), np.nan),
         freedom=np.where(weights != 0, freedom, np.inf).min(axis=1),
         contrasts=[contrast(row) for row in weights],
@@ -74,9 +93,9 @@ def tabulate(estimand: Estimand, alpha: float, seed: Seed) -> Array:
     """(n, 6) values of `COLUMNS`. An effect that is a contrast of γ gets the exact t interval."""
     fit, estimate = estimand.fit, estimand.estimate
     sampler = Sampler(fit.estimates, fit.sampling, estimand.places, estimand.rows)
-    steps = _STEP * np.eye(sampler.dimensions)
+    steps = estimand.step * np.eye(sampler.dimensions)
     up, down = np.split(estimand.values(sampler.at(np.vstack([steps, -steps]))), 2)
-    error = np.linalg.norm(up - down, axis=0) / (2 * _STEP)
+    error = np.linalg.norm(up - down, axis=0) / (2 * estimand.step)
     lower, upper, pvalue = np.zeros((3, len(estimate)))
     if any(contrast is None for contrast in estimand.contrasts):
         draws = estimand.values(sampler.at(even_normals(estimand.draws, sampler.dimensions, seed)))
@@ -90,8 +109,3 @@ def tabulate(estimand: Estimand, alpha: float, seed: Seed) -> Array:
             pvalue[row] = 2 * special.stdtr(freedom, -abs(estimate[row]) / error[row])
     pvalue[error == 0] = np.nan
     return np.column_stack([estimate, error, lower, upper, pvalue, estimand.spread])
-
-
-def fewest_freedom(each_path: Array, routes: Sequence[tuple[int, ...]], sums: Array) -> Array:
-    by_route = np.array([each_path[list(route)].min() for route in routes])
-    return np.maximum(np.where(sums > 0, by_route, np.inf).min(axis=1), 1.0)

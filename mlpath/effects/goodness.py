@@ -1,5 +1,6 @@
 """The test of a model against the full recursive system."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,9 +10,9 @@ from scipy import special
 from mlpath.design.error_links import require_identified_errors
 from mlpath.design.layout import Layout, Product, Regressor
 from mlpath.design.model_design import Design
+from mlpath.design.scenario import inputs_of
 from mlpath.design.specification import GAUSSIAN
 from mlpath.effects.comparison import on_footing, size
-from mlpath.effects.graph import expression_of
 from mlpath.errors import DataError, FormulaError
 from mlpath.fitting import Fit, Options, estimate, fit
 from mlpath.formula.names import coefficient_name
@@ -66,12 +67,12 @@ def _small_sample_statistic(design: Design, full: Design) -> float:
 
 
 def _saturated(design: Design) -> Layout:
-    """Every omitted level-1 path as a fixed one, and links between outcomes without an order."""
+    """Every omitted path as a fixed one, and links between outcomes without an order."""
     layout, system = design.layout, design.specification.system
-    ancestors = {k: system.ancestors(k) for k in layout.individual}
+    ancestors = {k: design.graph.ancestors(k) for k in layout.individual}
 
     def variables(within: Product) -> frozenset[str]:
-        return frozenset(s.text for piece in within for s in expression_of(design, piece).inputs)
+        return frozenset(s.text for piece in within for s in design.expression_of(piece).inputs)
 
     def path(k: int, within: Product, centring: str | None) -> Regressor:
         outcome = layout.outcomes[k]
@@ -87,12 +88,14 @@ def _saturated(design: Design) -> Layout:
         for r in layout.coefficients:
             if len(r.within) == 1 and variables(r.within) not in present:
                 added += [] if variables(r.within) & later else [path(k, r.within, r.centring)]
-        for j in set(range(k)) - ancestors[k]:
+        for j in sorted(j for j in set(range(k)) - ancestors[k] if (k, j) not in pairs):
             first, second = layout.outcomes[j], layout.outcomes[k]
             if {first.family, second.family} == {GAUSSIAN} and first.deviation == second.deviation:
                 pairs.add((k, j))
             else:
                 added.append(path(k, (first.name,), "group" if first.deviation else None))
+
+    added += _group_level_paths(design)
 
     def extended(paths: list[Regressor]) -> Layout | None:
         params = sorted([*layout.params, *paths], key=lambda regressor: regressor.equation)
@@ -111,3 +114,33 @@ def _saturated(design: Design) -> Layout:
     for regressor in added:
         kept += [regressor] if extended([*kept, regressor]) else []
     return extended(kept) or layout
+
+
+def _group_level_paths(design: Design) -> Iterator[Regressor]:
+    """The omitted paths from group-level variables, to intercepts and to group-level outcomes."""
+    layout, graph = design.layout, design.graph
+    typed = set(design.specification.system.expressions)
+    pieces = dict.fromkeys(p for r in layout.params for p in r.between)
+    pieces |= {outcome.name: None for outcome in layout.outcomes if outcome.group_level}
+    position = {k: (not layout.outcomes[k].group_level, graph.order.index(k)) for k in graph.order}
+    for k, outcome in enumerate(layout.outcomes):
+        own = [layout.params[place] for place in layout.params_of(k, ())]
+        present = {name for r in own for piece in r.between for name in inputs_of(design, piece)}
+        for piece in pieces if own else ():
+            expression = design.expression_of(piece)
+            sources = graph.sources(expression, over_time=True)
+            # A level-1 outcome's mean already reaches later intercepts through their covariance.
+            earlier = all(
+                position[j] < position[k] and k not in graph.ancestors(j) for j in sources
+            )
+            if outcome.group_level:
+                earlier &= set(layout.levels[outcome.name]) <= set(layout.levels[piece])
+            elif not all(layout.outcomes[j].group_level for j in sources):
+                continue
+            if earlier and expression in typed and not inputs_of(design, piece) <= present:
+                parts = (
+                    ((piece,), outcome.name)
+                    if outcome.group_level
+                    else ((), outcome.name, (piece,))
+                )
+                yield Regressor(coefficient_name(*parts), k, (), (piece,))

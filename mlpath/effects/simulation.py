@@ -10,10 +10,9 @@ from mlpath.arrays import Array
 from mlpath.design.columns import Columns, Piece
 from mlpath.design.model_design import Design
 from mlpath.design.prediction import Frame, centres_on, linear_predictor, with_values
+from mlpath.design.scenario import altered
 from mlpath.design.specification import GAUSSIAN
 from mlpath.design.tables import plain
-from mlpath.effects.graph import expression_of
-from mlpath.effects.scenario import altered
 from mlpath.errors import DataError, FormulaError
 from mlpath.estimation import discrete_errors
 from mlpath.estimation.space import matrix_root
@@ -26,7 +25,7 @@ _LARGEST_LOG_COUNT = 36
 
 def simulate(design: Design, estimates: Estimates, rng: np.random.Generator) -> dict[str, Array]:
     """Each outcome by row, with new random effects and errors. Mediators and lags feed forward."""
-    layout, system, groups = design.layout, design.specification.system, design.rows.groups
+    layout, groups = design.layout, design.rows.groups
     _require_columns(design)
     effects = {
         name: _draw(estimates.tau[rows, rows], len(level.sizes), rng)
@@ -56,14 +55,8 @@ def simulate(design: Design, estimates: Estimates, rng: np.random.Generator) -> 
             )
         return outcome_from(design, k, eta, errors[:, rows], estimates.psi)
 
-    # The refit behind a between-group effect numbers its equations anew, and adds predictors'.
-    lagged, outcomes, equations = set(system.lagged_outcomes), {}, system.equations
-    depth = {equation.name: len(system.ancestors(k)) for k, equation in enumerate(equations)}
-    order = sorted(
-        range(len(layout.outcomes)), key=lambda k: depth.get(layout.outcomes[k].name, -1)
-    )
-    driven = {k for k, e in enumerate(equations) if any(f.lagged & lagged for f in e.predictors)}
-    dynamic = [k for k in order if driven and driven & {k, *system.ancestors(k)}]
+    order, outcomes = design.graph.order, {}
+    dynamic = [k for k in order if k in design.graph.dynamic]
     frame = Frame.fitted(design)
     for k in order:
         if k not in dynamic:
@@ -107,7 +100,7 @@ def columns_with(design: Design, outcomes: Mapping[str, Array]) -> Columns:
     moved = [
         piece
         for piece in design.layout.sources.keys() - names
-        if names & (expression_of(design, piece).names | expression_of(design, piece).lagged)
+        if names & (design.expression_of(piece).names | design.expression_of(piece).lagged)
     ]
     pieces = {**design.columns.pieces, **{name: Piece(values) for name, values in outcomes.items()}}
     if moved:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mlpath.arrays import Array
-from mlpath.design.layout import Product
+from mlpath.design.layout import CentredProduct
 from mlpath.design.model_design import Design
 from mlpath.design.specification import GAUSSIAN
 
@@ -15,7 +15,7 @@ def standard_units(design: Design, total: bool) -> Array:
     # Known variances weight the rows, and may leave one row to a group.
     total, per_row = total or groups == design.nobs, moments.weight.sum() / design.nobs
 
-    def deviation(column: Product) -> float:
+    def deviation(column: CentredProduct) -> float:
         if not column:
             return 1.0
         place = summary.places[column]
@@ -32,7 +32,7 @@ def standard_units(design: Design, total: bool) -> Array:
     ]
     return np.array(
         [
-            deviation(r.within)
+            deviation(r.column)
             * np.prod([np.std(design.cells.values[piece], ddof=1) for piece in r.between])
             / outcomes[r.equation]
             for r in layout.params

@@ -4,9 +4,8 @@ import numpy as np
 
 from mlpath.arrays import Array
 from mlpath.design.prediction import Frame, linear_predictor, unresolved_variance
+from mlpath.design.scenario import altered, inputs_of
 from mlpath.design.specification import BINARY
-from mlpath.effects.graph import inputs_of, pieces_of
-from mlpath.effects.scenario import altered
 from mlpath.errors import FormulaError
 from mlpath.fitting import Fit
 from mlpath.formula.expressions import Lag
@@ -21,10 +20,7 @@ def event_probabilities(fit: Fit, k: int, by_group: bool) -> Array:
     """
     design, outcome = fit.design, fit.design.layout.outcomes[k]
     used = {
-        n
-        for r in design.layout.regressors_of(k)
-        for p in pieces_of(r)
-        for n in inputs_of(design, p)
+        n for r in design.layout.regressors_of(k) for p in r.pieces for n in inputs_of(design, p)
     }
     lags = [
         source.text

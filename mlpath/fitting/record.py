@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from mlpath.arrays import Array
-from mlpath.design.layout import Product, Regressor
+from mlpath.design.layout import Regressor
 from mlpath.design.model_design import Design
 from mlpath.design.prediction import Frame, linear_predictor
 from mlpath.estimation import batched
@@ -18,12 +18,29 @@ from mlpath.inference.freedom import Freedom
 from mlpath.inference.group_fits import GroupFits, VarianceTest, fit_groups
 from mlpath.inference.responses import mean_response
 
+# The first word of the questions whose refits outlast the rows.
+WITHIN = "within"
+
+
+@dataclass(frozen=True)
+class BetweenPath:
+    """A mediator's path within groups, and the one between the groups of `factor` with its test."""
+
+    source: str
+    target: str
+    factor: str
+    within: float
+    between: float
+    se: float
+    pvalue: float
+
 
 @dataclass
 class Fit:
     """A design, its estimates and their sampling distribution.
 
-    `nodes` is the quadrature's, and `nodes_capped` says that no finer grid could confirm them.
+    `nodes` is the quadrature's, or 0 for expectation propagation, and `nodes_capped` says that
+    no finer grid could confirm them.
     """
 
     design: Design
@@ -35,7 +52,9 @@ class Fit:
     nodes_capped: bool = False
     # Filled on demand, and kept so that a summary needs no data.
     variance_tests: dict[str, list[VarianceTest]] = field(default_factory=dict)
-    latent: dict[tuple[Product, ...], "Fit"] = field(default_factory=dict)
+    between_paths: list[BetweenPath] | None = None
+    # By question, the larger model that its effects are read from; None if this one serves.
+    refits: dict[str, "Fit | None"] = field(default_factory=dict)
 
     @cached_property
     def point(self) -> Evaluation:
@@ -105,7 +124,13 @@ class Fit:
         return fit_groups(point.likelihood.reduced, self.design.problem.basis, point.gamma)
 
     def without_data(self) -> "Fit":
-        other = replace(self, design=self.design.without_data(), latent={})
+        design = self.design.without_data()
+        kept = {
+            question: fit and fit.without_data()
+            for question, fit in self.refits.items()
+            if question.startswith(WITHIN) and not design.has_moments
+        }
+        other = replace(self, design=design, refits=kept)
         other.effects = self.effects
         return other
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from mlpath import limits
 from mlpath.errors import FormulaError
 from mlpath.formula.expressions import Expression, GroupStatistic, Lag, Name
+from mlpath.formula.graph import Graph, explained_by
 from mlpath.formula.names import find
 from mlpath.formula.terms import Bar, Term, parse_right_side, parse_terms
 from mlpath.formula.text import outline, quote_dotted, split, statements
@@ -51,14 +52,15 @@ class Equation:
 
     @cached_property
     def explained(self) -> frozenset[str]:
-        """The columns that it determines: `post` in `I(post - pre) ~ pre`."""
-        names = frozenset(self.outcome.names)
-        return names.difference(*(factor.names for factor in self.predictors)) or names
+        return explained_by(self.outcome, self.predictors)
 
     def reads(self, other: "Equation") -> bool:
         """Whether the other's outcome, at the same time point, is among its predictors."""
-        explained = other.explained
-        return any(factor.names & explained for factor in self.predictors)
+        return 1 in graph_of([self, other]).parents(0)
+
+
+def graph_of(equations: Sequence[Equation]) -> Graph:
+    return Graph([e.outcome for e in equations], [e.predictors for e in equations])
 
 
 @dataclass(frozen=True)
@@ -85,9 +87,12 @@ class System:
         return [s.factor for s in inputs if isinstance(s, GroupStatistic | Lag) and s.factor]
 
     @cached_property
+    def graph(self) -> Graph:
+        return graph_of(self.equations)
+
+    @property
     def lagged_outcomes(self) -> tuple[str, ...]:
-        lagged = {column for expression in self.expressions for column in expression.lagged}
-        return tuple(name for e in self.equations for name in sorted(e.explained & lagged))
+        return self.graph.lagged_outcomes
 
     @cached_property
     def outcome_lags(self) -> tuple[Lag, ...]:
@@ -110,19 +115,10 @@ class System:
     @property
     def endogenous(self) -> bool:
         """Whether an outcome, or its lag, is a predictor."""
-        individual = [equation for equation in self.equations if not equation.group_level]
-        return bool(self.lagged_outcomes) or any(a.reads(b) for a in individual for b in individual)
+        return graph_of([e for e in self.equations if not e.group_level]).endogenous
 
     def ancestors(self, index: int) -> set[int]:
-        """The equations from whose outcomes some route leads to this one."""
-        found: set[int] = set()
-        waiting = [index]
-        while waiting:
-            equation = self.equations[waiting.pop()]
-            parents = {k for k, other in enumerate(self.equations) if equation.reads(other)}
-            waiting += parents - found
-            found |= parents
-        return found
+        return self.graph.ancestors(index)
 
 
 def parse_system(
@@ -220,22 +216,16 @@ def _causal_order(equations: list[Equation]) -> list[Equation]:
                     f"'{equation.name}' has two equations, '{other.text}' and '{equation.text}'. "
                     "Join them in one."
                 )
-    reads = [set().union(*(factor.names for factor in e.predictors)) for e in equations]
-    parents = [[k for k, names in enumerate(explained) if names & own] for own in reads]
-    order: list[int] = []
-    while waiting := [k for k in range(len(equations)) if k not in order]:
-        ready = [k for k in waiting if all(parent in order for parent in parents[k])]
-        if not ready:
-            walk = waiting[:1]
-            while walk[-1] not in walk[:-1]:
-                walk.append(next(k for k in parents[walk[-1]] if k not in order))
-            loop = " -> ".join(equations[k].name for k in reversed(walk[walk.index(walk[-1]) :]))
-            raise FormulaError(
-                f"The equations form a loop, {loop}, but the system must be recursive. "
-                "Remove a path, or use lag() in panel data."
-            )
-        order.append(ready[0])
-    return [equations[k] for k in order]
+    graph = graph_of(equations)
+    if walk := [k for k in range(len(equations)) if k not in graph.order][:1]:
+        while walk[-1] not in walk[:-1]:
+            walk.append(min(graph.parents(walk[-1]) - set(graph.order)))
+        loop = " -> ".join(equations[k].name for k in reversed(walk[walk.index(walk[-1]) :]))
+        raise FormulaError(
+            f"The equations form a loop, {loop}, but the system must be recursive. "
+            "Remove a path, or use lag() in panel data."
+        )
+    return [equations[k] for k in graph.order]
 
 
 def _error_pairs(line: str, places: dict[str, int]) -> Iterator[tuple[int, int]]:

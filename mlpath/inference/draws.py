@@ -34,7 +34,7 @@ class Parameters:
     def of(cls, estimates: Sequence[Estimates]) -> "Parameters":
         return cls(*(np.array([getattr(e, f) for e in estimates]) for f in ("gamma", "tau", "psi")))
 
-    def part(self, places: Sequence[int], rows: Sequence[int]) -> "Parameters":
+    def part(self, places: Sequence[int] | Array, rows: Sequence[int] | Array) -> "Parameters":
         return Parameters(self.gamma[:, places], self.tau[:, rows][:, :, rows], self.psi)
 
 
@@ -45,12 +45,12 @@ class Sampler:
         self, estimates: Estimates, sampling: Sampling, places: Sequence[int], rows: Sequence[int]
     ) -> None:
         self.centre = Parameters.of([estimates]).part(places, rows)
-        shifts = sampling.observed
-        count, self._size, self._equations = len(shifts.tau), len(rows), len(estimates.psi)
+        self._size, self._equations, shifts = len(rows), len(estimates.psi), sampling.observed
+        count = len(shifts.tau)
         variances = np.hstack(
             [
-                shifts.tau[:, rows][:, :, rows].reshape(count, len(rows) ** 2),
-                shifts.psi.reshape(count, estimates.psi.size),
+                np.tril(shifts.tau[:, rows][:, :, rows]).reshape(count, len(rows) ** 2),
+                np.tril(shifts.psi).reshape(count, estimates.psi.size),
             ]
         )
         cross = sampling.cross[places] @ variances
@@ -60,10 +60,10 @@ class Sampler:
                 [cross.T, variances.T @ sampling.spread @ variances],
             ]
         )
-        scale = np.sqrt(np.diag(cov))
-        divisor = np.where(scale > 0, scale, 1)
-        root = matrix_root(cov / divisor / divisor[:, None])[:, ::-1]
-        self._root = (scale[:, None] * root[:, np.linalg.norm(root, axis=0) > 1e-7]).T
+        # The symmetric root is unique, so fits that differ by rounding get the same intervals.
+        free = np.diag(cov) > 0
+        self._root = np.zeros((free.sum(), len(cov)))
+        self._root[:, free] = symmetric_roots(cov[None, free][..., free])[0].T
 
     @property
     def dimensions(self) -> int:
@@ -74,10 +74,15 @@ class Sampler:
         size, order, centre = self._size, self._equations, self.centre
         cuts = np.cumsum([centre.gamma.size, size**2])
         gamma, tau, psi = np.split(noise @ self._root, cuts, axis=1)
+
+        def symmetric(lower: Array, count: int) -> Array:
+            lower = lower.reshape(len(noise), count, count)
+            return lower + np.tril(lower, -1).mT
+
         return Parameters(
             centre.gamma + gamma,
-            centre.tau + tau.reshape(len(noise), size, size),
-            centre.psi + psi.reshape(len(noise), order, order),
+            centre.tau + symmetric(tau, size),
+            centre.psi + symmetric(psi, order),
         )
 
 
@@ -89,6 +94,14 @@ def even_uniforms(count: int, dimensions: int, seed: Seed) -> Array:
 
 def even_normals(count: int, dimensions: int, seed: Seed) -> Array:
     return special.ndtri(even_uniforms(count, dimensions, seed))
+
+
+def symmetric_roots(cov: Array) -> Array:
+    """Roots of (S, m, m) covariances that change smoothly from one draw to the next."""
+    scale = np.sqrt(np.maximum(np.einsum("sii->si", cov), 1e-300))
+    correlation = np.clip(cov / scale[..., None] / scale[:, None], -1, 1)
+    values, vectors = np.linalg.eigh(correlation)
+    return scale[..., None] * (vectors * np.sqrt(np.maximum(values, 0))[:, None]) @ vectors.mT
 
 
 def percentile_interval(draws: Array, freedom: Array, alpha: float) -> tuple[Array, Array, Array]:

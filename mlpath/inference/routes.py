@@ -1,50 +1,14 @@
-"""Routes through a recursive graph, and the moments of products of correlated normal paths."""
+"""The moments of products of correlated normal paths."""
 
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
 
 import numpy as np
 
 from mlpath.arrays import Array
-from mlpath.errors import FormulaError
 from mlpath.estimation.space import matrix_root
 
-Edge = tuple[str, str]
-Route = tuple[str, ...]
-
-MOST_ROUTES = 256
 # Beyond this many paths in all routes together, exact second moments grow too dear.
 _EXACT_SPREAD = 40
-
-
-def find_routes(edges: Iterable[Edge], start: str, end: str) -> list[Route]:
-    """Every route, shortest first."""
-    edges = list(edges)
-    leading = {end}
-    while more := {source for source, target in edges if target in leading} - leading:
-        leading |= more
-    routes: list[Route] = []
-    partial: list[Route] = [(start,)]
-    while partial:
-        partial = [(*r, b) for r in partial for a, b in edges if a == r[-1] and b in leading]
-        routes += [route for route in partial if route[-1] == end]
-        if max(len(routes), len(partial)) > MOST_ROUTES:
-            raise FormulaError(f"More than {MOST_ROUTES} routes lead from '{start}' to '{end}'.")
-    return routes
-
-
-def edges_of(routes: Sequence[Route]) -> tuple[list[Edge], list[tuple[int, ...]]]:
-    """The routes' edges, and each route as places among them."""
-    edges = list(dict.fromkeys(edge for route in routes for edge in pairwise(route)))
-    return edges, [tuple(edges.index(edge) for edge in pairwise(route)) for route in routes]
-
-
-def effect_rows(routes: Sequence[Route]) -> tuple[list[str], Array]:
-    """The rows of a table of effects, and the routes that each one sums."""
-    direct = np.array([len(route) == 2 for route in routes])
-    labels = ["->".join(route) for route in routes if len(route) > 2]
-    sums = np.vstack([direct, np.eye(len(routes))[~direct], ~direct, np.ones(len(routes))])
-    return ["direct", *labels, "indirect", "total"], sums
 
 
 class NormalMoments:
@@ -78,5 +42,7 @@ def spread(means: Array, cov: Array, routes: Sequence[tuple[int, ...]], sums: Ar
         noise = np.random.default_rng(0).standard_normal((len(means), 100_000))
         paths = means[:, None] + matrix_root(cov) @ noise
         between = np.atleast_2d(np.cov([paths[list(route)].prod(axis=0) for route in routes]))
-    varies = sums @ [cov[route, route].any() for route in routes] > 0
-    return np.sqrt(np.maximum(np.sum(sums @ between * sums, axis=1), 0)) * varies
+    variances = np.sum(sums @ between * sums, axis=1)
+    # The variances are differences of squares, so what is this small beside those is rounding.
+    squares = sums @ [np.prod(means[list(r)] ** 2 + cov[r, r]) for r in routes]
+    return np.sqrt(np.where(variances > 1e-13 * squares, variances, 0))

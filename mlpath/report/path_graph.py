@@ -9,6 +9,7 @@ from mlpath.arrays import Array
 from mlpath.design.layout import Layout, Product
 from mlpath.design.model_design import Design
 from mlpath.design.specification import GAUSSIAN
+from mlpath.fitting.record import BetweenPath
 
 _STARRED_BELOW = 0.05
 
@@ -26,6 +27,8 @@ class Arrow:
         A "path"; a "covariance" of errors; or "derived", to a term made from an outcome.
     details
         A path has them if it is random.
+    between
+        A mediator's path between groups, if a group-level variable moves that mediator.
     """
 
     source: str
@@ -33,6 +36,7 @@ class Arrow:
     text: str = ""
     details: tuple[str, ...] = ()
     kind: str = "path"
+    between: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,12 @@ class PathGraph:
 
 
 def path_graph(
-    design: Design, params: Sequence[Tested], averages: Sequence[Tested], tau: Array, psi: Array
+    design: Design,
+    params: Sequence[Tested],
+    averages: Sequence[Tested],
+    between: Sequence[BetweenPath],
+    tau: Array,
+    psi: Array,
 ) -> PathGraph:
     """`params` follow the layout's γ, and `averages` its coefficients."""
     layout = design.layout
@@ -80,8 +89,12 @@ def path_graph(
             if r.equation == k and r.within:
                 source, spread = _term(r.within), _spreads(layout, tau, k, r.within)
                 variables.setdefault(source, ())
-                paths[k, r.within] = Arrow(source, names[k], _starred(*average), spread)
-                derived |= dict.fromkeys(_derivations(design, k, r.within))
+                own = (each for each in between if (each.source, each.target) == (source, names[k]))
+                across = tuple(_between(each, len(layout.random) > 1) for each in own)
+                paths[k, r.within] = Arrow(
+                    source, names[k], _starred(*average), spread, between=across
+                )
+                derived |= dict.fromkeys(_derivations(design, r.within))
         family = layout.outcomes[k].family
         variables[names[k]] = (
             *([] if family == GAUSSIAN else [family]),
@@ -126,6 +139,10 @@ def _starred(estimate: float, pvalue: float) -> str:
     return _short(estimate) + "*" * bool(pvalue < _STARRED_BELOW)
 
 
+def _between(path: BetweenPath, several: bool) -> str:
+    return f"between {_starred(path.between, path.pvalue)}" + f" ({path.factor})" * several
+
+
 def _spreads(layout: Layout, tau: Array, equation: int, within: Product) -> tuple[str, ...]:
     """A coefficient's standard deviation over each factor for which it is random."""
     return tuple(
@@ -138,13 +155,12 @@ def _spreads(layout: Layout, tau: Array, equation: int, within: Product) -> tupl
     )
 
 
-def _derivations(design: Design, equation: int, within: Product) -> Iterator[Arrow]:
+def _derivations(design: Design, within: Product) -> Iterator[Arrow]:
     """From each earlier outcome to a product or a transform of it."""
-    sources = (design.expressions[design.layout.sources[piece][0]] for piece in within)
-    columns = set().union(*(source.names for source in sources))
-    for earlier in design.specification.system.equations[:equation]:
-        if earlier.explained & columns and earlier.name != _term(within):
-            yield Arrow(earlier.name, _term(within), kind="derived")
+    sources = {k for piece in within for k in design.graph.sources(design.expression_of(piece))}
+    for name in (design.layout.outcomes[k].name for k in sorted(sources)):
+        if name != _term(within):
+            yield Arrow(name, _term(within), kind="derived")
 
 
 def _key(layout: Layout, arrows: list[Arrow], moderations: list[Moderation]) -> Iterator[str]:
@@ -155,6 +171,8 @@ def _key(layout: Layout, arrows: list[Arrow], moderations: list[Moderation]) -> 
     if any(arrow.details for arrow in arrows):
         factors = " and ".join(name for name, random in layout.random.items() if random)
         yield f"Ringed: random over {factors}, with the {'residual ' * moderated}sd."
+    if any(arrow.between for arrow in arrows):
+        yield "Between: the path among group means, which a group-level cause's effect takes."
     if moderations or any(outcome.group_level for outcome in layout.outcomes):
         yield "Thin arrows: effects of group-level variables."
     if "covariance" in kinds:

@@ -8,15 +8,14 @@ import pandas as pd
 
 from mlpath.design.specification import GAUSSIAN
 from mlpath.effects.contextual import contextual_effects
-from mlpath.effects.estimand import tabulate
-from mlpath.effects.graph import NotLinear, causes
-from mlpath.effects.questions import Answer, ask, find_end
+from mlpath.effects.estimand import COLUMNS, tabulate
+from mlpath.effects.questions import EffectSet, ask, group_effects, pose
 from mlpath.effects.standardised import standard_units
 from mlpath.effects.transitions import event_probabilities
-from mlpath.effects.within import own_effects
 from mlpath.errors import FormulaError, require_choice
 from mlpath.formula.names import find
 from mlpath.inference.draws import Seed
+from mlpath.report.effects import EffectsTable, effects_table
 from mlpath.results.base import ResultsBase, require_alpha
 
 
@@ -29,29 +28,35 @@ class Effects(ResultsBase):
         level: str = "within",
         *,
         contrast: Sequence[Any] | None = None,
+        lag: int | str | Sequence[int | str] | None = None,
         alpha: float = 0.05,
         seed: Seed = 0,
-    ) -> pd.DataFrame:
+    ) -> EffectsTable:
         """Split the effect of `x` on `y` by route.
 
-        Along linear routes an effect is the mean over groups of a product of paths, their
-        covariances included. Through or onto a non-Gaussian variable, an interaction or a
-        non-linear term, it is an averaged counterfactual contrast on the scale of `y`.
+        The total is the change in the mean of `y` when `x` is set, in the population that the fit
+        describes. Routes switch to the new value one after another, the direct one first, so that
+        they add up. With one mediator they are the pure direct and the total indirect effect.
 
         Parameters
         ----------
         x : str
-            The cause: a variable, a term, a factor or one of a factor's columns.
+            The cause: a variable, a term, a lag, a factor or one of a factor's columns.
         y : str
-            An outcome or, for a group-level cause, a coefficient such as ``"ses->ach"``.
+            An outcome at either level, or a coefficient such as ``"ses->ach"``.
         at : dict, optional
             A value, or a list of values, for each moderator to fix. Others are averaged over.
-        level : {"within", "between"}
-            The effect among individuals of one group, or among the groups' latent means. A
-            group-level cause has only the second.
+        level : {"within", "between", "fitted"}
+            Change `x` for one individual, or for everybody in a group. A group-level cause or
+            outcome has only the second. Either refits the model if it lacks terms that the
+            question needs, and ``"fitted"`` takes the paths as they are.
         contrast : pair, optional
             The values that `x` changes from and to. By default it rises by one, and a factor
             changes from its reference level to each other level.
+        lag : int, "long-run" or a list of them, optional
+            The steps between one row's `x` and the row whose `y` is read, or the sum over all
+            steps. By default, the same row. A cause that is set for a whole group lasts, so its
+            effect is always the long-run one.
         alpha : float
             One minus the intervals' confidence level.
         seed : int or Generator
@@ -59,13 +64,29 @@ class Effects(ResultsBase):
 
         Returns
         -------
-        DataFrame
-            The rows `direct`, each route (``x->m->y``), `indirect` and `total`, under an outer
-            level for each list in `at` and for a factor with more than two levels. The columns
-            are `estimate`, `se` (delta method), `lower`, `upper` and `pvalue` (simulated), and
-            `sd`, the effect's spread across groups.
+        EffectsTable
+            A DataFrame with the rows `direct`, each route (``x->m->y``), `indirect` and `total`,
+            under an outer level for each list and for a factor with more than two levels. The
+            columns are `estimate`, `se` (delta method), `lower`, `upper` and `pvalue` (simulated),
+            and `sd`, the effect's spread across groups. It prints with its `question`, the `paths`
+            that it multiplied and any terms that it `added`.
+
+        See Also
+        --------
+        compare_effects, group_effects, contextual_effects, plot_effects
+
+        References
+        ----------
+        Bauer, Preacher and Gil (2006), *Psychological Methods* 11, 142-163.
+        Preacher, Zyphur and Zhang (2010), *Psychological Methods* 15, 209-233.
+        Pituch and Stapleton (2012), *Sociological Methods & Research* 41, 630-670.
+
+        Examples
+        --------
+        >>> result.effects("minority", "mathach", at={"sector": [0, 1]})  # doctest: +SKIP
+        >>> result.effects("stress", "mood", lag="long-run")  # doctest: +SKIP
         """
-        return _table(ask(self._fit, x, y, at, level, contrast, seed), alpha, seed)
+        return self._table(ask(self._fit, x, y, at, level, contrast, lag, seed), alpha, seed)
 
     def compare_effects(
         self,
@@ -75,29 +96,36 @@ class Effects(ResultsBase):
         level: str = "within",
         *,
         contrast: Sequence[Any] | None = None,
+        lag: int | str | Sequence[int | str] | None = None,
         alpha: float = 0.05,
         seed: Seed = 0,
-    ) -> pd.DataFrame:
+    ) -> EffectsTable:
         """Test differences between effects; the arguments are those of `effects`.
 
         Returns
         -------
-        DataFrame
-            If `at` lists values, or a factor has several contrasts, each effect's difference
-            between every two of them. Otherwise, the difference between every two routes.
+        EffectsTable
+            If `at` or `lag` lists values, or a factor has several contrasts, each effect's
+            difference between every two of them. Otherwise, that between every two routes.
         """
-        answer = ask(self._fit, x, y, at, level, contrast, seed).differences()
-        return _table(answer, alpha, seed).drop(columns="sd")
+        effects = ask(self._fit, x, y, at, level, contrast, lag, seed)
+        return self._table(effects, alpha, seed, "Differences in the effect", effects.differences())
 
     def group_effects(
-        self, x: str, y: str, *, contrast: Sequence[Any] | None = None
+        self,
+        x: str,
+        y: str,
+        *,
+        level: str = "within",
+        contrast: Sequence[Any] | None = None,
+        lag: int | str | None = None,
     ) -> pd.DataFrame:
-        """Estimate each group's own effects along linear routes.
+        """Estimate each group's own effects.
 
         Parameters
         ----------
-        x, y, contrast
-            As in `effects`; `x` is one level-1 change.
+        x, y, level, contrast, lag
+            As in `effects`, for one change in `x` and one lag.
 
         Returns
         -------
@@ -105,27 +133,22 @@ class Effects(ResultsBase):
             By group, the posterior mean of each of the rows of `effects`.
         """
         design = self._fit.design
-        (cause, *others), end = causes(design, x, contrast), find_end(design, y)
-        if others or not isinstance(end, str) or cause.among_groups(design):
+        question, *others = pose(design, x, y, None, level, contrast, lag)[1].values()
+        if others:
             raise FormulaError(
-                "A group's own effect needs an outcome and one change in a level-1 cause. For a "
-                "factor, name one of its columns or give `contrast`."
+                "A group's own effect needs one change in the cause, and one lag. For a factor, "
+                "name one of its columns or give `contrast`."
             )
-        try:
-            labels, values = own_effects(self._fit, cause, end)
-        except NotLinear as term:
-            raise FormulaError(
-                f"A route is not linear at '{term}', so a group's effect is no product of paths."
-            ) from None
+        labels, values = group_effects(self._fit, question)
         return pd.DataFrame(values, design.groups.labels, labels)
 
     def contextual_effects(
         self, x: str, y: str, *, alpha: float = 0.05, seed: Seed = 0
-    ) -> pd.DataFrame:
+    ) -> EffectsTable:
         """Set the direct path from `x` to `y` within groups beside the one between them.
 
-        If the intercept's model holds ``group_mean(x)``, the paths are read from its coefficient,
-        on the scale of the linear predictor. Otherwise they come from latent group means.
+        Both are on the scale of the linear predictor. If the equation holds ``group_mean(x)``,
+        the second is read from its coefficient. Otherwise it comes from latent group means.
 
         Parameters
         ----------
@@ -134,11 +157,32 @@ class Effects(ResultsBase):
 
         Returns
         -------
-        DataFrame
+        EffectsTable
             The rows `within`, `between` and `contextual`, which is their difference.
         """
-        answer = Answer((), {(): contextual_effects(self._fit, x, y)})
-        return _table(answer, alpha, seed).drop(columns="sd")
+        effects = contextual_effects(self._fit, x, y)
+        table = self._table(effects, alpha, seed, compared=effects)
+        table.attrs["question"] = (
+            f"The path from {x} to {y} within the groups of '{self._layout.groups}', between them, "
+            "and the difference."
+        )
+        return table
+
+    def _table(
+        self,
+        effects: EffectSet,
+        alpha: float,
+        seed: Seed,
+        subject: str = "Effect",
+        compared: EffectSet | None = None,
+    ) -> EffectsTable:
+        require_alpha(alpha)
+        shown = compared or effects
+        blocks = [tabulate(each, alpha, seed) for each in shown.estimands.values()]
+        values = pd.DataFrame(np.vstack(blocks), shown.index, COLUMNS)
+        return effects_table(
+            self._fit, effects, values.iloc[:, :-1] if compared else values, subject
+        )
 
     def standardized(self, scale: str = "within", alpha: float = 0.05) -> pd.DataFrame:
         """Give the paths in standard deviations.
@@ -212,8 +256,3 @@ class Effects(ResultsBase):
             labels = design.groups.labels.to_flat_index().rename(design.layout.groups)
             index = pd.MultiIndex.from_product([labels, index])
         return pd.DataFrame(np.column_stack([1 - chances, chances]), index, states.rename("to"))
-
-
-def _table(answer: Answer, alpha: float, seed: Seed) -> pd.DataFrame:
-    require_alpha(alpha)
-    return answer.table([tabulate(each, alpha, seed) for each in answer.estimands.values()])

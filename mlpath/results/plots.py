@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import special
 
 from mlpath.design.specification import GAUSSIAN
+from mlpath.effects.contextual import between_paths
 from mlpath.errors import DataError, FormulaError, require_choice
 from mlpath.formula.names import find
 from mlpath.report.equations import contrast_tests
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 Names = str | Sequence[str] | None
 _MOST_PANELS = 12
 _GRID_POINTS = 15
+_LAGS = 10
 
 
 def _chosen(wanted: Names, known: Iterable[str], what: str, default: Iterable[str]) -> list[str]:
@@ -48,7 +50,8 @@ class Plots(Effects, Pooling):
 
         Bold arrows are level-1 paths, averaged over groups where they are moderated. A random
         path is ringed, with its standard deviation. Thin arrows run from group-level predictors
-        to the paths and intercepts that they predict.
+        to the paths and intercepts that they predict. If one of them moves a mediator, that
+        mediator's path between groups stands under the one within them.
 
         Parameters
         ----------
@@ -79,7 +82,8 @@ class Plots(Effects, Pooling):
             else:
                 averages.append((0.0, 1.0))
         params = list(zip(self.params, self.pvalues, strict=True))
-        return path_graph(fit.design, params, averages, fit.estimates.tau, fit.estimates.psi)
+        tau, psi = fit.estimates.tau, fit.estimates.psi
+        return path_graph(fit.design, params, averages, between_paths(fit), tau, psi)
 
     def plot_trace(self, *, ax: Any = None) -> "Figure":
         """Plot the log-likelihood by iteration.
@@ -235,24 +239,26 @@ class Plots(Effects, Pooling):
         ax: Any = None,
         **options: Any,
     ) -> "Figure":
-        """Plot an effect of `x` on `y` against a moderator, or all its routes side by side.
+        """Plot an effect of `x` on `y` against a moderator or by lag, or its routes side by side.
 
         Parameters
         ----------
         x, y : str
             The cause and the outcome, as in `effects`.
         moderator : str, optional
-            The variable along the horizontal axis. Without one, the rows of `effects` are drawn.
+            The variable along the horizontal axis, or ``"lag"``, as a list in `lag` implies.
+            Without one, the rows of `effects` are drawn.
         effect : str, optional
             A row of `effects`, such as ``"direct"``. Against a moderator the default is
-            ``"indirect"`` if there is a mediator, and ``"direct"`` otherwise.
+            ``"indirect"`` if there is a mediator, and ``"direct"`` otherwise; by lag, ``"total"``.
         values : list, optional
-            The moderator's values; by default, a group-level variable's range or its levels.
+            The moderator's values; by default, a group-level variable's range or its levels,
+            and the lags from 0 to 10.
         alpha : float
             One minus the pointwise intervals' confidence level.
         ax : Axes, optional
         **options
-            For `effects`: `at` to fix other moderators, `level`, `contrast` and `seed`.
+            For `effects`: `at` to fix other moderators, `level`, `contrast`, `lag` and `seed`.
 
         Returns
         -------
@@ -261,7 +267,12 @@ class Plots(Effects, Pooling):
         from mlpath.report.figures.estimates import draw_decomposition, draw_moderated
 
         at = dict(options.pop("at", None) or {})
-        if moderator is not None:
+        by_lag = moderator in (None, "lag") and np.ndim(options.get("lag", 0)) == 1
+        by_lag |= moderator == "lag" and "lag" not in self._fit.design.memory.columns
+        if by_lag:
+            lags = range(x == y, _LAGS + 1) if values is None else values
+            moderator, options = "lag", {"lag": lags} | options
+        elif moderator is not None:
             at[moderator] = self._values_of(moderator) if values is None else list(values)
         elif values is not None:
             raise FormulaError("values are a moderator's: name the moderator too.")
@@ -276,11 +287,12 @@ class Plots(Effects, Pooling):
                 f"Only '{moderator}' can vary in this plot. Give one value for each moderator in "
                 "`at`, and one `contrast` for a factor."
             )
-        usual = "indirect" if any("->" in row for row in rows) else "direct"
+        usual = "total" if by_lag else "indirect" if any("->" in row for row in rows) else "direct"
         row = find(usual if effect is None else effect, {row: row for row in rows}, "effect")
         what = f"Effect along {row}" if "->" in row else f"{row.capitalize()} effect of {x} on {y}"
         curve = table.xs(row, level=-1).rename_axis(moderator)
-        return draw_moderated(curve, what, _is_continuous(pd.Series(curve.index)), alpha, ax)
+        continuous = not by_lag and _is_continuous(pd.Series(curve.index))
+        return draw_moderated(curve, what, continuous, alpha, ax, across=by_lag)
 
     def _values_of(self, moderator: str) -> list[Any]:
         try:

@@ -17,6 +17,7 @@ from mlpath.errors import DataError, FormulaError, require_choice
 from mlpath.fitting import Fit
 from mlpath.inference.draws import Parameters, Seed
 from mlpath.inference.estimates import Estimates
+from mlpath.report.effects import EffectsTable, effects_table
 from mlpath.results.base import ResultsBase, require_alpha
 from mlpath.results.intervals import variance_entries
 
@@ -49,7 +50,7 @@ class Bootstrap:
         )
 
     def _of(self, fit: Fit) -> list[Estimates]:
-        """The replicates of the fit, or of the model that between-group effects refit."""
+        """The replicates of the fit, or of a larger model that an effect needs."""
         if id(fit) not in self._replicates:
             found = resampling.bootstrap(fit, self._count, self.kind, self._seed)
             if len(found) < 2:
@@ -94,11 +95,15 @@ class Bootstrap:
         level: str = "within",
         *,
         contrast: Sequence[Any] | None = None,
+        lag: int | str | Sequence[int | str] | None = None,
         alpha: float = 0.05,
-    ) -> pd.DataFrame:
+    ) -> EffectsTable:
         """Tabulate `PathResults.effects` with the bootstrap's errors and limits."""
-        answer = ask(self._fit, x, y, at, level, contrast, 0)
-        return answer.table([self._effects(each, alpha) for each in answer.estimands.values()])
+        effects = ask(self._fit, x, y, at, level, contrast, lag, 0)
+        blocks = [self._effects(each, alpha) for each in effects.estimands.values()]
+        return effects_table(
+            self._fit, effects, pd.DataFrame(np.vstack(blocks), effects.index, COLUMNS)
+        )
 
     def _effects(self, estimand: Estimand, alpha: float) -> Array:
         drawn = Parameters.of(self._of(estimand.fit)).part(estimand.places, estimand.rows)
@@ -187,8 +192,8 @@ class Resampling(ResultsBase):
     def fit_test(self) -> FitTest:
         """Test the model against the full recursive system.
 
-        That system has every omitted level-1 path as a fixed one, and a free error covariance
-        between outcomes that have no causal order.
+        That system has every omitted path from either level as a fixed one, and a free error
+        covariance between outcomes that have no causal order.
 
         Returns
         -------

@@ -37,7 +37,7 @@ def to_record(fit: Fit) -> dict[str, Any]:
         "context": _context_record(design.context),
         "summary": _plain(vars(design).get("summary") if design.sample is None else None),
         "effects": _plain(fit.effects),
-        **_plain(fit, skip=("design", "latent")),
+        **_plain(fit, skip=("design", "refits")),
     }
 
 

@@ -30,6 +30,7 @@ _MOST_NAMED = 30
 _MOST_BARS = 250
 _MOST_PAIRS = 300
 _FENCE = 4
+_MOST_TICKS = 15
 _MOST_CATEGORIES_ACROSS = 5
 
 
@@ -118,12 +119,15 @@ def _size_axis(ax: Axes, sizes: pd.Series) -> None:
 
 
 def draw_moderated(
-    table: pd.DataFrame, what: str, continuous: bool, alpha: float, ax: Any
+    table: pd.DataFrame, what: str, continuous: bool, alpha: float, ax: Any, across: bool
 ) -> Figure:
-    """An effect's `estimate`, `lower` and `upper`, indexed by a moderator's values."""
+    """An effect's `estimate`, `lower` and `upper`, indexed by a moderator's values.
+
+    Many categories go down the side, unless they must run `across` as lags do.
+    """
     (axes,) = panels(1, ax)
     moderator = str(table.index.name)
-    if not continuous and len(table) > _MOST_CATEGORIES_ACROSS:
+    if not (continuous or across) and len(table) > _MOST_CATEGORIES_ACROSS:
         _intervals(axes, table)
         annotate(axes, what, moderator, _interval_name(alpha))
         return finished(axes)
@@ -134,7 +138,9 @@ def draw_moderated(
         axes.fill_between(x, table["lower"], table["upper"], color=BLUE, alpha=0.25, lw=0)
     else:
         axes.vlines(x, table["lower"], table["upper"], color=BLUE, lw=1.6)
-        axes.set_xticks(x, [wrapped(_value_name(value), 12) for value in table.index], **LITERAL)
+        shown = slice(None, None, -(-len(x) // _MOST_TICKS))
+        names = [wrapped(_value_name(value), 12) for value in table.index[shown]]
+        axes.set_xticks(x[shown], names, **LITERAL)
         axes.set_xlim(-0.6, len(table) - 0.4)
     axes.plot(x, table["estimate"], "-" if continuous else "o", color=BLUE, lw=2)
     annotate(axes, moderator, arrowed(what), _interval_name(alpha))

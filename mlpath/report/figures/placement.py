@@ -65,7 +65,8 @@ def place(graph: PathGraph) -> Drawing:
         between = range(start.column + 1, max(end.column, start.column + 2))
         # Many estimates read best in one column beside their outcome.
         labelled = between[len(between) // 2 if len(graph.arrows) <= _FEW_ARROWS else -1]
-        words = Words.of(arrow.text, ESTIMATE, "\n".join(wrapped(d, 24) for d in arrow.details))
+        lines = (wrapped(line, 24) for line in (*arrow.details, *arrow.between))
+        words = Words.of(arrow.text, ESTIMATE, "\n".join(lines))
         inner = [
             add(arrow, column, words, "ring" if arrow.details else "none")
             if column == labelled and arrow.text

@@ -1,0 +1,258 @@
+"""A model derived from a compiled one, with terms that its user could have typed."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from mlpath.arrays import Array
+from mlpath.design.columns import Piece
+from mlpath.design.compiler import number_blocks
+from mlpath.design.layout import CentredProduct, Outcome, Product, Regressor
+from mlpath.design.model_design import Design
+from mlpath.design.sample import Variable
+from mlpath.formula.expressions import Expression, GroupStatistic, Name
+from mlpath.formula.names import coefficient_name
+
+# The share of a column's spread that may be left by others and still count as rounding.
+_ROUNDING = 1e-2
+
+
+class Revision:
+    """Some of a design's equations, open to additions. They keep their numbers until `finish`.
+
+    Attributes
+    ----------
+    random
+        For each factor, each random coefficient's block.
+    means
+        Each added group mean's factor and values.
+    """
+
+    def __init__(self, design: Design, kept: Collection[int]) -> None:
+        self.design, layout = design, design.layout
+        self.outcomes = {k: layout.outcomes[k] for k in sorted(kept)}
+        self.params = [r for r in layout.params if r.equation in kept]
+        block_of = {row: block for block, rows in enumerate(layout.blocks) for row in rows}
+        self.random: dict[str, dict[Regressor, object]] = {
+            factor: {
+                r: block_of[row]
+                for row, r in enumerate(members, layout.rows_of(factor).start)
+                if r.equation in kept
+            }
+            for factor, members in layout.random.items()
+        }
+        self.error_pairs = [pair for pair in layout.error_pairs if set(pair) <= set(kept)]
+        self.means: dict[str, tuple[Expression, str, Array]] = {}
+        self._original = self._state()
+
+    @property
+    def changed(self) -> bool:
+        return self._state() != self._original
+
+    @property
+    def individual(self) -> list[int]:
+        return [k for k, outcome in self.outcomes.items() if not outcome.group_level]
+
+    def add_equation(self, piece: str, group_level: bool = False) -> int:
+        """A Gaussian equation with only a constant, for one of the model's columns."""
+        k = max(len(self.design.layout.outcomes), *(k + 1 for k in self.outcomes))
+        self.outcomes[k] = Outcome(piece, group_level=group_level)
+        self.params.append(self._intercept(k, ()))
+        return k
+
+    def add_random(self, factor: str, k: int, between: Product = ()) -> None:
+        if not any(r.key == (k, (), between) for r in self.random[factor]):
+            self.random[factor][self._intercept(k, between)] = (k, between)
+
+    def block(self, factor: str, k: int) -> object:
+        """The block of an equation's random intercept; a new object if it has none."""
+        found = (block for r, block in self.random[factor].items() if r.key == (k, (), ()))
+        return next(found, object())
+
+    def join_blocks(self, factor: str) -> None:
+        """Let all of a factor's random coefficients covary."""
+        members = self.random[factor]
+        self.random[factor] = dict.fromkeys(members, next(iter(members.values()), None))
+
+    def replace_column(
+        self, k: int, column: CentredProduct, within: Product, centring: str | None
+    ) -> None:
+        """Give an equation's fixed and random terms another level-1 column, or another centre."""
+
+        def centred(r: Regressor) -> Regressor:
+            if (r.equation, r.column) != (k, column):
+                return r
+            name = coefficient_name(within, self.outcomes[k].name, r.between)
+            return replace(
+                r, name=r.name if within == r.within else name, within=within, centring=centring
+            )
+
+        self.params = list(map(centred, self.params))
+        self.random = {f: {centred(r): b for r, b in own.items()} for f, own in self.random.items()}
+
+    def group_mean(self, column: CentredProduct, factor: str) -> str | None:
+        """The piece that holds a level-1 column's means; None if all groups have the same."""
+        design, layout = self.design, self.design.layout
+        pieces = [piece if isinstance(piece, str) else piece[0] for piece in column]
+        argument = " * ".join(map(self._typed, pieces))
+        named = None if factor == layout.groups else factor
+        text = f"group_mean({argument})" if named is None else f"group_mean({argument}, {named!r})"
+        if named is None:
+            values = design.centres.by_group[column]
+        else:
+            rows = design.centres.product(column, design.columns)
+            values = design.rows.groupings[factor].means(rows)
+        place = design.summary.places[column]
+        if np.var(values) < 1e-6 * design.summary.moments.pooled[place, place] / design.nobs:
+            return None
+        expression = design.expression_of(pieces[0])
+        source = GroupStatistic(text, "group_mean", expression, named)
+        if text not in layout.sources:
+            whole = [expression.text] == pieces
+            self.means[text] = Expression.of(source if whole else Name(text)), factor, values
+        return text
+
+    def new_columns(
+        self, k: int, wanted: Iterable[Product], spanned: Sequence[Product] = ()
+    ) -> list[Product]:
+        """The group-level columns that an equation's intercept, and `spanned`, do not yet span."""
+        present = [r.between for r in self.params if r.key[:2] == (k, ())]
+        wanted = [each for each in dict.fromkeys(wanted) if each not in (*present, *spanned)]
+        if not wanted:
+            return []
+        left = np.array([self.values(each) for each in (*present, *spanned, *wanted)])
+        spreads = np.linalg.norm(left - left.mean(axis=1, keepdims=True), axis=1)
+        floors = np.maximum(_ROUNDING * spreads, 1e-9 * np.linalg.norm(left, axis=1))
+        new = np.zeros(len(left), dtype=bool)
+        for place, column in enumerate(left):
+            new[place] = (size := np.linalg.norm(column)) > floors[place]
+            if new[place]:
+                left[place + 1 :] -= np.outer(left[place + 1 :] @ column, column / size**2)
+        return [each for each, kept in zip(wanted, new[-len(wanted) :], strict=True) if kept]
+
+    def add_to_intercept(self, k: int, columns: Iterable[Product]) -> None:
+        self.params += [self._intercept(k, between) for between in columns]
+
+    def spare_groups(self, k: int, factor: str) -> int:
+        """A factor's levels, less the columns that an equation's intercept has at that level."""
+        own = [r for r in self.params if r.key[:2] == (k, ())]
+        used = sum(all(factor in self.levels_of(piece) for piece in r.between) for r in own)
+        return len(self.design.levels[factor].sizes) - used
+
+    def levels_of(self, piece: str) -> tuple[str, ...]:
+        """The factors within which a piece is constant."""
+        if piece not in self.means:
+            return self.design.layout.levels[piece]
+        factor, levels = self.means[piece][1], self.design.levels
+        return tuple(sorted(f for f in levels if f == factor or factor in levels[f].parents))
+
+    def finish(self) -> Design:
+        """The revised design, with added level-1 equations first and group-level ones last."""
+        design, count = self.design, len(self.design.layout.outcomes)
+        order = sorted(self.outcomes, key=lambda k: (self.outcomes[k].group_level, k < count))
+        number = {old: new for new, old in enumerate(order)}
+
+        def renumbered(r: Regressor) -> Regressor:
+            return replace(r, equation=number[r.equation])
+
+        paths = list(
+            dict.fromkeys(r.within for r in sorted(self.params, key=lambda r: bool(r.within)))
+        )
+        params = sorted(
+            self.params, key=lambda r: (number[r.equation], paths.index(r.within), bool(r.between))
+        )
+        random = {
+            factor: sorted(
+                members.items(), key=lambda item: (number[item[0].equation], bool(item[0].within))
+            )
+            for factor, members in self.random.items()
+            if members or factor == design.layout.groups
+        }
+        means = {p: self.means[p] for r in params for p in r.between if p in self.means}
+        layout = replace(
+            design.layout,
+            outcomes=tuple(self.outcomes[k] for k in order),
+            params=tuple(map(renumbered, params)),
+            random={f: tuple(renumbered(r) for r, _ in members) for f, members in random.items()},
+            blocks=number_blocks([(f, b) for f, members in random.items() for _, b in members]),
+            error_pairs=tuple(
+                sorted(
+                    (max(number[a], number[b]), min(number[a], number[b]))
+                    for a, b in self.error_pairs
+                )
+            ),
+            sources={**design.layout.sources, **{name: (name, False) for name in means}},
+            levels={**design.layout.levels, **{name: self.levels_of(name) for name in means}},
+        )
+        return _with_means(design, means).with_layout(layout)
+
+    def _state(self) -> tuple[object, ...]:
+        random = {factor: dict(members) for factor, members in self.random.items()}
+        return dict(self.outcomes), list(self.params), random, list(self.error_pairs)
+
+    def _intercept(self, k: int, between: Product) -> Regressor:
+        outcome = self.outcomes[k]
+        if outcome.group_level:
+            return Regressor(coefficient_name(between, outcome.name), k, (), between)
+        return Regressor(coefficient_name((), outcome.name, between), k, (), between)
+
+    def _typed(self, piece: str) -> str:
+        """A column as code: a factor's dummy is a comparison."""
+        expression, levels = self.design.expression_of(piece), self.design.memory.levels
+        for level in levels.get(expression.text, ()) if expression.keeps_levels else ():
+            if piece in (f"{expression.text}[T.{level}]", f"{expression.text}[{level}]"):
+                value = level.item() if isinstance(level, np.generic) else level
+                return f"({expression.inputs[0].text} == {value!r})"
+        return piece
+
+    def values(self, product: Product) -> Array:
+        """A group-level column by group if there is one factor, and otherwise by row."""
+        design, single = self.design, len(self.design.levels) == 1
+        values = np.ones(len(design.groups.sizes) if single else design.nobs)
+        for piece in product:
+            if piece in self.means:
+                _, factor, means = self.means[piece]
+                values *= means if single else means[design.rows.groupings[factor].codes]
+            else:
+                values *= (
+                    design.cells.values[piece] if single else design.columns.pieces[piece].at()
+                )
+        return values
+
+
+def _with_means(design: Design, means: dict[str, tuple[Expression, str, Array]]) -> Design:
+    """The design with further group-level variables, which none of its terms use yet."""
+    if not means:
+        return design
+    series = {
+        name: pd.Series(values, design.levels[factor].labels)
+        for name, (_, factor, values) in means.items()
+    }
+    pieces, variables, by_group = {}, {}, {}
+    for name, (_, factor, values) in means.items():
+        if design.sample is not None:
+            pieces[name] = Piece(values, design.rows.groupings[factor].codes)
+            variables[name] = Variable(pd.Series(values), factor)
+        own = factor == design.layout.groups
+        by_group[name] = values if own else design.rows.groups.means(pieces[name].at())
+    by_cell = {name: values[design.cells.group] for name, values in by_group.items()}
+    other = replace(
+        design,
+        added=(*design.added, *(expression for expression, _, _ in means.values())),
+        memory=replace(design.memory, statistics=design.memory.statistics | series),
+        cells=replace(
+            design.cells,
+            variables={**design.cells.variables, **{n: pd.Series(v) for n, v in by_cell.items()}},
+            values={**design.cells.values, **by_cell},
+        ),
+    )
+    other.summary = replace(
+        design.summary, group_values={**design.summary.group_values, **by_group}
+    )
+    if design.sample is not None:
+        stored = {n: v for n, v in variables.items() if isinstance(means[n][0].inputs[0], Name)}
+        other.sample = replace(design.sample, variables={**design.sample.variables, **stored})
+        other.columns = replace(design.columns, pieces={**design.columns.pieces, **pieces})
+    return other

@@ -1,0 +1,78 @@
+"""A model's columns when some of its variables are given other values."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pandas as pd
+
+from mlpath.arrays import Array
+from mlpath.design.columns import Columns, Piece
+from mlpath.design.evaluator import Evaluator
+from mlpath.design.group_tables import take
+from mlpath.design.grouping import Grouping
+from mlpath.design.model_design import Design
+from mlpath.design.prediction import Frame
+from mlpath.design.sample import Sample, Variable
+from mlpath.design.tables import plain
+from mlpath.formula.expressions import Expression
+
+
+def inputs_of(design: Design, piece: str) -> set[str]:
+    """The variables that a piece reads; a lag or a group statistic is a variable of its own."""
+    return {s.text for s in design.expression_of(piece).inputs if is_variable(design, s.text)}
+
+
+def is_variable(design: Design, name: str) -> bool:
+    """Whether an input is data, and not a constant from the caller."""
+    return name in design.memory.columns or name in design.memory.statistics
+
+
+def values_of(design: Design, name: str, rows: Array) -> pd.Series:
+    """A variable's observed values."""
+    sample = design.rows
+    if name in sample.variables:
+        variable = sample.variables[name]
+        values, home = variable.values, variable.home
+    else:
+        values = design.memory.statistics[name]
+        home = ":".join(values.index.names)
+    return take(values, rows if home is None else sample.groupings[home].codes[rows])
+
+
+def pieces_at(
+    design: Design, pieces: Iterable[str], variables: Mapping[str, Any], count: int
+) -> dict[str, Array]:
+    """Some pieces on `count` made-up rows; a variable is a column of them, or one value."""
+    evaluated = design.evaluate(_made_up(variables, count), list(pieces)).pieces
+    return {name: piece.at() for name, piece in evaluated.items()}
+
+
+def column_at(
+    design: Design, expression: Expression, piece: str, variables: Mapping[str, Any], count: int
+) -> Array:
+    """As `pieces_at` for one column, which may also be the argument of a group statistic."""
+    if piece in design.layout.sources:
+        return pieces_at(design, [piece], variables, count)[piece]
+    evaluator = Evaluator(_made_up(variables, count), design.context, memory=design.memory)
+    return next(iter(evaluator.encode(expression).full.values())).at()
+
+
+def altered(design: Design, k: int, base: Frame, rows: Array, changes: Mapping[str, Any]) -> Frame:
+    """Equation k on some rows of `base`. Groups keep their means and statistics."""
+    needed = set(design.layout.pieces_of(k))
+    moved = {piece for piece in needed if inputs_of(design, piece) & set(changes)}
+    others = {name for piece in moved for name in inputs_of(design, piece)} - set(changes)
+    variables = {name: values_of(design, name, rows) for name in others} | dict(changes)
+    pieces = {name: base.columns.pieces[name].restricted(rows) for name in needed - moved}
+    pieces |= {name: Piece(v) for name, v in pieces_at(design, moved, variables, len(rows)).items()}
+    factors = [Grouping(each.name, each.codes[rows], each.labels) for each in base.columns.factors]
+    return Frame(Columns(len(rows), pieces, factors), base.centres, base.places)
+
+
+def _made_up(variables: Mapping[str, Any], count: int) -> Sample:
+    rows = pd.RangeIndex(count)
+    columns = {
+        name: Variable(plain(pd.Series(values, rows, name=name)))
+        for name, values in variables.items()
+    }
+    return Sample(columns, {}, rows)
