@@ -67,13 +67,8 @@ CASES = {
     ),
     "a group-level outcome beside two factors": (
         fit(["y ~ x + (1 | top/g)", "v ~ w"]),
-        "one row for each group",
-        [lambda: smf.ols("v ~ w", DATA.groupby("g").first()).fit(), fit("y ~ x + (1 | top/g)")],
-    ),
-    "a group-level equation beside a logit": (
-        fit("hit ~ x + (1 | g)", between="v ~ w", **LOGIT),
-        "one row for each group",
-        [fit("hit ~ x + (1 | g)", **LOGIT)],
+        "belongs in `between`",
+        [fit("y ~ x + (1 | top/g)", between="v ~ w")],
     ),
     "a number that slips in one group": (
         fit("y ~ x + w", SLIPPED),

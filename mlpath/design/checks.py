@@ -90,12 +90,6 @@ def require_supported(layout: Layout) -> None:
         raise FormulaError(
             "known_variance needs a single Gaussian equation: it gives no sampling covariances."
         )
-    if any(o.group_level for o in outcomes) and not layout.two_level:
-        raise FormulaError(
-            "Equations among group-level variables need one grouping factor and Gaussian "
-            "equations. They share no parameter with the rest, so fit them apart, on a table "
-            "with one row for each group."
-        )
 
 
 def require_spare_groups(layout: Layout, counts: Sequence[int]) -> None:

@@ -10,13 +10,14 @@ from mlpath.design import conditioning
 from mlpath.design.centring import Centring
 from mlpath.design.columns import ALL, Columns, Piece
 from mlpath.design.evaluator import Evaluator
+from mlpath.design.grouping import Grouping
 from mlpath.design.layout import Layout, Outcome, Product, Regressor, number_blocks
 from mlpath.design.products import Column, Expander, named
-from mlpath.design.specification import GAUSSIAN, Specification
+from mlpath.design.specification import Specification
 from mlpath.design.variance_by_kind import identify_variances
 from mlpath.errors import DataError, FormulaError, listing, suggestion
 from mlpath.estimation.basis import triangular_root
-from mlpath.formula.expressions import Expression
+from mlpath.formula.expressions import Expression, GroupStatistic
 from mlpath.formula.names import INTERCEPT, coefficient_name
 from mlpath.formula.system import Equation
 from mlpath.formula.terms import Bar, Term, term_name
@@ -87,21 +88,45 @@ class _Compiler:
         known = self.specification.known_variance is not None and not equation.group_level
         if equation.group_level:
             self._require_group_level([(equation.outcome,), *equation.terms], equation.text)
+            self._require_outcomes_level(equation)
         elif not known and (constant_in := self._of_several_rows(encoded.constant_in)):
             if np.ptp(encoded.full[name].values) == 0:
                 raise DataError(
                     f"The outcome '{name}' is constant, so '{equation.text}' has no fit."
                 )
-            two_level = len(self.random) == 1 and set(self.specification.families) == {GAUSSIAN}
             raise DataError(
                 f"The outcome '{name}' is constant within every group of {listing(constant_in)}. "
-                + (
-                    "An equation among group-level variables belongs in `between`."
-                    if two_level
-                    else "Fit its equation apart, on a table with one row for each group."
-                )
+                "An equation among group-level variables belongs in `between`."
             )
         return Outcome(name, self.specification.families[k], equation.group_level, False, known)
+
+    def _units(self, equation: Equation) -> Grouping:
+        """The coarsest factor in which a group-level equation's outcome is constant."""
+        names = self.evaluator.encode(equation.outcome).constant_in
+        return min((self.evaluator.sample.groupings[f] for f in self.random if f in names), key=len)
+
+    def _require_outcomes_level(self, equation: Equation) -> None:
+        """A predictor that varies where the outcome does not would count each outcome again."""
+        units = self._units(equation).name
+        for expression in equation.predictors:
+            if units not in self.evaluator.encode(expression).constant_in:
+                raise DataError(
+                    f"'{equation.text}' has one outcome for each group of '{units}', but "
+                    f"'{expression.text}' varies within those groups. Use "
+                    f"{self._group_level_form(expression, units)}."
+                )
+
+    def _enclosing(self, equation: Equation, typed: list[Column]) -> Iterator[str]:
+        """The factors in which a group-level equation's units nest, and so resemble each other.
+
+        A factor is left out if the equation already has a coefficient for each of its levels.
+        """
+        units = self._units(equation)
+        for name in self.random:
+            factor = self.evaluator.sample.groupings[name]
+            columns = sum(name in self._shared_levels(column.pieces) for column in typed)
+            if columns < len(factor) < len(units) and units.nested_in(factor):
+                yield name
 
     def _of_several_rows(self, factors: frozenset[str]) -> list[str]:
         """Without any factor that has a level for each row, as a count's overdispersion does."""
@@ -121,7 +146,11 @@ class _Compiler:
         if equation.bars:
             for factor, column, key in _listed_in_bars(k, barred):
                 self._add_random(self._model_factor(factor), regressor(column), key, equation)
-        elif not equation.group_level:
+        elif equation.group_level:
+            intercept = Regressor(coefficient_name((), equation.name), k, ())
+            for factor in self._enclosing(equation, typed):
+                self._add_random(factor, intercept, (k, 0, None), equation)
+        else:
             for column in self._random_by_default(typed):
                 self._refuse_nearly_group_level(column, equation)
                 self._add_random(self.groups, regressor(column), (), equation)
@@ -170,15 +199,21 @@ class _Compiler:
                     "says what is random."
                 )
 
-    def _group_level_form(self, expression: Expression) -> str:
+    def _group_level_form(self, expression: Expression, factor: str | None = None) -> str:
         """What to type for an expression's group mean, which needs one column of numbers."""
         encoded, levels = self.evaluator.encode(expression), self.evaluator.memory.levels
         variable = expression.inputs[0].text
+        over = "" if factor in (None, self.groups) else f", {factor!r}"
         if encoded.codes is None and len(encoded.full) == 1:
-            return f"group_mean({expression.text})"
+            source = expression.inputs[0]
+            if isinstance(source, GroupStatistic) and source.text == expression.text:
+                return f"{source.statistic}({source.argument.text}{over})"
+            return f"group_mean({expression.text}{over})"
         if expression.keeps_levels and expression.text in levels:
-            return f"a share such as group_mean({variable} == {levels[expression.text][-1]!r})"
-        return f"group_mean({variable}) for {variable}"
+            return (
+                f"a share such as group_mean({variable} == {levels[expression.text][-1]!r}{over})"
+            )
+        return f"group_mean({variable}{over}) for {variable}"
 
     def _model_factor(self, name: str) -> str:
         """A bar's factor, which another bar may have named more simply: `g` for `top:g`."""

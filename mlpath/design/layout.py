@@ -95,7 +95,8 @@ class Layout:
     params
         One regressor for each γ: by equation, then coefficient, then group-level column.
     random
-        Each grouping factor's random coefficients, the model's `groups` first.
+        Each grouping factor's random coefficients, the model's `groups` first. A group-level
+        equation's intercept may be among them, in a block of its own.
     blocks
         Which random coefficients covary, numbered through all factors.
     error_pairs
@@ -183,6 +184,17 @@ class Layout:
         products = [product for weights in outcome.aliased.values() for product in weights]
         products += [regressor.pieces for regressor in self.regressors_of(equation)]
         return set().union(*products, *(values for values, _ in outcome.certain))
+
+    def variables_of(self, equation: int) -> set[str]:
+        """An equation's outcome, and its regressors' pieces."""
+        pieces = (regressor.pieces for regressor in self.regressors_of(equation))
+        return {self.outcomes[equation].name}.union(*pieces)
+
+    def constant_in(self, equation: int) -> set[str]:
+        """The factors within which all of an equation's variables are constant."""
+        return set(self.random).intersection(
+            *map(self.levels.__getitem__, self.variables_of(equation))
+        )
 
     def params_of(self, equation: int, within: Product | None = None) -> list[int]:
         """The places in γ of an equation's parameters, or of one of its coefficients'."""

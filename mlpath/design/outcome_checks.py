@@ -22,6 +22,7 @@ def refuse_outcome_means(layout: Layout, summary: Summary) -> None:
     random = layout.random[layout.groups]
     for block in layout.blocks:
         members = [random[row] for row in block if row < len(random)]
+        members = [r for r in members if r.equation in layout.individual]
         outcomes = [layout.outcomes[r.equation].name for r in members if not r.within + r.between]
         for regressor, outcome in product(members, outcomes):
             params = layout.params_at(layout.groups, regressor.equation, regressor.within)

@@ -8,11 +8,14 @@ import numpy as np
 
 from mlpath.arrays import Array
 from mlpath.design.columns import ALL, Columns, Rows
+from mlpath.design.group_level import unit_columns
 from mlpath.design.layout import CentredProduct, Layout, Outcome, Product, Regressor
 from mlpath.design.one_pass import summarise
+from mlpath.design.variants import keep_equations
 from mlpath.errors import DataError, listing
 from mlpath.estimation.basis import Basis, DependentColumn
 from mlpath.estimation.generalized import FAMILIES
+from mlpath.estimation.independent import IndependentSystems
 from mlpath.estimation.moments import CONSTANT, MomentColumns, MomentEquation, Moments
 from mlpath.estimation.reduction import Reduced, reduce
 from mlpath.estimation.rows import RawEquation, RowSystem, standardise
@@ -85,7 +88,7 @@ class Summary:
 class Problem:
     """A standardised system, and the way back to the data's scale."""
 
-    system: Reduced | RowSystem
+    system: Reduced | RowSystem | IndependentSystems
     basis: Basis
 
 
@@ -187,12 +190,34 @@ def prepare(
 def standardised(
     layout: Layout, summary: Summary, columns: Columns | None, complete: bool = False
 ) -> Problem:
+    system: Reduced | RowSystem | IndependentSystems
     if layout.two_level:
         equations = moment_equations(layout, summary)
         system, basis = reduce(summary.moments, equations, layout.space, complete)
-        return Problem(system, basis.with_weights(summary.log_weights))
-    assert columns is not None
-    return row_problem(layout, summary, columns)
+    else:
+        assert columns is not None
+        together = len(layout.individual) == len(layout.outcomes)
+        system, basis = (row_system if together else _in_parts)(layout, summary.centres, columns)
+    return Problem(system, basis.with_weights(summary.log_weights))
+
+
+def _in_parts(
+    layout: Layout, centres: Centres, columns: Columns
+) -> tuple[IndependentSystems, Basis]:
+    """The level-1 equations on the rows, and each group-level one on its own units."""
+    count = len(layout.individual)
+    runs = [(range(count), columns)] if count else []
+    for k in range(count, len(layout.outcomes)):
+        runs.append((range(k, k + 1), unit_columns(layout, k, columns)))
+    parts = []
+    for equations, own in runs:
+        try:
+            parts.append(row_system(keep_equations(layout, equations), centres, own))
+        except DependentColumn as found:
+            raise DependentColumn(equations[found.equation], found.factor, found.sums) from None
+    systems, bases = zip(*parts, strict=True)
+    whole = IndependentSystems(systems, layout.space)
+    return whole, whole.basis(bases)
 
 
 def certain_sides(outcome: Outcome, columns: Columns) -> Array:
@@ -204,7 +229,7 @@ def certain_sides(outcome: Outcome, columns: Columns) -> Array:
     return sides
 
 
-def row_problem(layout: Layout, summary: Summary, columns: Columns) -> Problem:
+def row_system(layout: Layout, centres: Centres, columns: Columns) -> tuple[RowSystem, Basis]:
     """The system row by row; an equation's design is built only while it is standardised."""
     weight = 1.0 if columns.weights is None else np.sqrt(columns.weights)
     # A row that an equation leaves out is all zeros there, which adds a constant to the likelihood.
@@ -220,7 +245,7 @@ def row_problem(layout: Layout, summary: Summary, columns: Columns) -> Problem:
         own = [regressor for regressor in regressors if regressor.equation == k]
         matrix = np.empty((len(own) + len(last), columns.count))
         for row, regressor in zip(matrix, own, strict=False):
-            row[:] = regressor_values(regressor, columns, summary.centres)
+            row[:] = regressor_values(regressor, columns, centres)
         matrix[len(own) :] = np.reshape(last, (len(last), columns.count))
         matrix *= weight * ~left_out[k] if k in left_out else weight
         return matrix
@@ -235,8 +260,7 @@ def row_problem(layout: Layout, summary: Summary, columns: Columns) -> Problem:
     )
     codes = tuple(factor.codes for factor in columns.factors)
     system, basis = standardise(raw, codes, tuple(map(len, columns.factors)), layout.space)
-    basis = replace(basis, log_jacobian=basis.log_jacobian - constant)
-    return Problem(system, basis.with_weights(summary.log_weights))
+    return system, replace(basis, log_jacobian=basis.log_jacobian - constant)
 
 
 def moment_equations(layout: Layout, summary: Summary) -> list[MomentEquation]:

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import sparse
 
 from mlpath.arrays import Array
+from mlpath.design.group_level import units_of
 from mlpath.design.layout import Regressor
 from mlpath.design.model_design import Design
 from mlpath.design.problem import regressor_values
@@ -55,9 +56,13 @@ def stack(design: Design) -> Matrices:
     codes = groups.codes[order]
     starts = np.cumsum(groups.sizes) - groups.sizes
     rank = np.arange(len(order)) - starts[codes]
-    last = rank == groups.sizes[codes] - 1
     present = np.column_stack(
-        [last if o.group_level else rank >= o.deviation for o in layout.outcomes]
+        [
+            np.isin(order, units_of(layout, k, columns).witness)
+            if outcome.group_level
+            else rank >= outcome.deviation
+            for k, outcome in enumerate(layout.outcomes)
+        ]
     )
     row_number = np.cumsum(present).reshape(present.shape) - 1
 
@@ -127,7 +132,7 @@ def _coefficients(design: Design) -> tuple[list[Regressor], list[int], list[Regr
     """
     layout = design.layout
     found = {regressor.key: regressor for regressor in layout.coefficients}
-    found |= {r.key: r for r in layout.random[layout.groups] if r.between}
+    found |= {r.key: r for r in layout.random[layout.groups] if r.key not in found}
     keys, moderators = [], []
     for regressor in layout.params:
         in_w = all(layout.groups in layout.levels[piece] for piece in regressor.between)

@@ -1,6 +1,6 @@
 """Simpler layouts on the same rows, which tests and descriptive statistics refit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +24,23 @@ def keep_random(layout: Layout, keep: Callable[[str, Regressor], bool]) -> Layou
     )
 
 
+def keep_equations(layout: Layout, kept: range) -> Layout:
+    """The layout of some consecutive equations, numbered from zero."""
+
+    def renumbered(regressors: Iterable[Regressor]) -> tuple[Regressor, ...]:
+        own = (r for r in regressors if r.equation in kept)
+        return tuple(replace(r, equation=r.equation - kept.start) for r in own)
+
+    pairs = (pair for pair in layout.error_pairs if set(pair) <= set(kept))
+    return replace(
+        keep_random(layout, lambda _, r: r.equation in kept),
+        outcomes=layout.outcomes[kept.start : kept.stop],
+        params=renumbered(layout.params),
+        random={factor: renumbered(members) for factor, members in layout.random.items()},
+        error_pairs=tuple((k - kept.start, j - kept.start) for k, j in pairs),
+    )
+
+
 def with_outcome(layout: Layout, k: int, **changes: Any) -> Layout:
     outcomes = (replace(o, **changes) if j == k else o for j, o in enumerate(layout.outcomes))
     return replace(layout, outcomes=tuple(outcomes))
@@ -33,11 +50,17 @@ def without_moderators(layout: Layout) -> Layout:
     """The layout with no between-group predictor but the initial values that lags need."""
     modelled = {(regressor.equation, regressor.within) for regressor in layout.params}
     plain = [r for r in layout.coefficients if (r.equation, r.within) in modelled]
-    among_groups = [r for r in layout.params if layout.outcomes[r.equation].group_level]
+    constants = {r.equation for r in layout.params if not r.pieces}
+    among_groups = [
+        r
+        for r in layout.params
+        if r.equation not in layout.individual and not (r.between and r.equation in constants)
+    ]
     initial = [
         r
         for r in layout.params
         if not r.within and len(r.between) == 1 and r.between[0].startswith("initial(")
+        if r.equation in layout.individual
     ]
     params = sorted((*plain, *initial, *among_groups), key=lambda r: (r.equation, bool(r.within)))
     return replace(layout, params=tuple(params))

@@ -60,7 +60,7 @@ class Basis:
     def theta(self, space: Space, gamma: Array, tau: Array, psi: Array) -> Array:
         """The standardised θ of parameters on the data's scale."""
         inverse = np.linalg.inv(self.random)
-        rest = np.linalg.solve(self.fixed, gamma - self.offset) if space.unconstrained else ()
+        rest = np.linalg.solve(self.fixed, gamma - self.offset)[: space.unconstrained]
         return space.pack(inverse @ tau @ inverse.T, psi / self.scales / self.scales[:, None], rest)
 
     def loglike(self, deviance: Array, reml: bool) -> Array:

@@ -6,12 +6,20 @@ import numpy as np
 
 from mlpath.arrays import Array
 from mlpath.estimation.generalized import FAMILIES
-from mlpath.estimation.likelihood import Dependence, Evaluation
+from mlpath.estimation.likelihood import Dependence, Evaluation, LinearEvaluation
 from mlpath.estimation.rows import RowEquation, RowSystem
 from mlpath.estimation.several_factors import SeveralFactors
 
 # Keeps the information regular where some rows' outcomes are all but certain.
 _LEAST_WEIGHT = 1e-8
+
+
+def dependence_of(system: object, point: Evaluation, directions: Array) -> Dependence:
+    """How γ's covariance depends on the variances: exactly, or else in the working model."""
+    if isinstance(point, LinearEvaluation):
+        return point.dependence(directions)
+    assert isinstance(system, RowSystem)
+    return working_dependence(system, point, directions)
 
 
 def working_dependence(system: RowSystem, point: Evaluation, directions: Array) -> Dependence:

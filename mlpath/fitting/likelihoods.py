@@ -3,6 +3,7 @@
 from mlpath.design.model_design import Design
 from mlpath.estimation.correlated_errors import ConditionalModel, without_discrete_links
 from mlpath.estimation.generalized import Generalized, separated
+from mlpath.estimation.independent import IndependentSystems, Sum
 from mlpath.estimation.likelihood import Likelihood
 from mlpath.estimation.reduction import Reduced
 from mlpath.estimation.reparameterised import Reparameterised
@@ -12,10 +13,17 @@ from mlpath.estimation.two_level import TwoLevel
 
 
 def likelihood_of(design: Design, reml: bool, quadrature: int | None) -> Likelihood:
-    system = design.problem.system
+    return _likelihood(design.problem.system, reml, quadrature)
+
+
+def _likelihood(
+    system: Reduced | RowSystem | IndependentSystems, reml: bool, quadrature: int | None
+) -> Likelihood:
+    if isinstance(system, IndependentSystems):
+        return Sum(system, [_likelihood(part, reml, quadrature) for part in system.parts])
     if isinstance(system, Reduced):
         return TwoLevel(system, reml)
-    if design.layout.gaussian:
+    if all(equation.family == "gaussian" for equation in system.equations):
         return SeveralFactors(system, reml)
     unlinked = without_discrete_links(system)
     if unlinked.space == system.space:
@@ -39,6 +47,8 @@ def _with_discrete_links(system: RowSystem, unlinked: RowSystem, nodes: int | No
 
 def quadrature_of(likelihood: Likelihood) -> tuple[int | None, bool]:
     """The nodes per dimension, and whether no finer grid could confirm them."""
+    if isinstance(likelihood, Sum):
+        likelihood = likelihood.parts[0]
     if isinstance(likelihood, Reparameterised):
         likelihood = likelihood.kernel
     if isinstance(likelihood, Generalized):

@@ -10,12 +10,10 @@ from mlpath.design.model_design import Design
 from mlpath.design.problem import prepare
 from mlpath.design.specification import BINARY
 from mlpath.errors import DataError
-from mlpath.estimation.likelihood import Dependence, LinearEvaluation
 from mlpath.estimation.optimiser import Optimum
 from mlpath.estimation.reduction import Reduced
-from mlpath.estimation.rows import RowSystem
 from mlpath.estimation.two_level import TwoLevel
-from mlpath.estimation.working_model import working_dependence
+from mlpath.estimation.working_model import dependence_of
 from mlpath.fitting.likelihoods import likelihood_of, quadrature_of
 from mlpath.fitting.record import Fit
 from mlpath.fitting.search import SANDWICHES, Options, optimise
@@ -98,14 +96,6 @@ def _require_separable_errors(design: Design, optimum: Optimum, found: Informati
             )
 
 
-def _dependence(design: Design, optimum: Optimum, directions: Array) -> Dependence:
-    point, system = optimum.point, design.problem.system
-    if isinstance(point, LinearEvaluation):
-        return point.dependence(directions)
-    assert isinstance(system, RowSystem)
-    return working_dependence(system, point, directions)
-
-
 def _corrected(
     design: Design, options: Options, optimum: Optimum, found: Information, sampling: Sampling
 ) -> tuple[Sampling, Freedom]:
@@ -116,7 +106,7 @@ def _corrected(
     estimated. One Newton step towards REML measures by what share, and in a balanced design
     restores exactly REML's standard errors and degrees of freedom.
     """
-    dependence = _dependence(design, optimum, found.observed)
+    dependence = dependence_of(design.problem.system, optimum.point, found.observed)
     root, changes = design.problem.basis.fixed @ dependence.root, dependence.first
     added, spare = dependence.added_cov, np.eye(len(root))
     if not options.reml:
@@ -136,7 +126,7 @@ def _corrected(
 def _kenward_roger(
     design: Design, optimum: Optimum, found: Information, sampling: Sampling, shifts: Array
 ) -> tuple[Sampling, Freedom]:
-    dependence = _dependence(design, optimum, found.expected)
+    dependence = dependence_of(design.problem.system, optimum.point, found.expected)
     root = design.problem.basis.fixed @ dependence.root
     moved = np.linalg.solve(dependence.root, shifts)
     unadjusted = np.eye(len(root)) + moved @ moved.T
@@ -177,8 +167,9 @@ def _hlm_freedom(design: Design) -> Array:
     layout, freedom = design.layout, []
     for regressor in layout.params:
         k, outcome = regressor.equation, layout.outcomes[regressor.equation]
-        groups = len(design.groups.labels)
-        rows = groups if outcome.group_level else design.nobs - groups * outcome.deviation
+        rows = design.nobs - len(design.groups.labels) * outcome.deviation
+        if outcome.group_level:
+            rows = min((len(design.levels[f].labels) for f in layout.constant_in(k)), default=rows)
         candidates = [rows - len(layout.params_of(k))]
         for factor, members in layout.random.items():
             own = layout.params_at(factor, k, regressor.within)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from mlpath.design.layout import Layout, Regressor
+from mlpath.design.layout import Layout, Product, Regressor
 from mlpath.design.model_design import Design
 from mlpath.design.specification import GAUSSIAN
 from mlpath.report.description import centring_facts, design_notes, labelled, sample_facts
@@ -75,27 +75,32 @@ def _fixed_terms(layout: Layout, row: int, places: Sequence[int]) -> list[str]:
 
 
 def _residual(layout: Layout, regressor: Regressor) -> str:
-    row = [r.key[:2] for r in layout.coefficients].index(regressor.key[:2])
+    among_groups = [(k, ()) for k, outcome in enumerate(layout.outcomes) if outcome.group_level]
+    row = [*(r.key[:2] for r in layout.coefficients), *among_groups].index(regressor.key[:2])
     return ".".join((f"u{row}", *regressor.between))
 
 
-def _level_two(layout: Layout, row: int) -> str:
-    own = layout.coefficients[row]
+def _right_side(layout: Layout, row: int, k: int, within: Product) -> list[str]:
     residuals = [
         _times(f"{_residual(layout, r)}[{factor}]", r.between)
         for factor, random in layout.random.items()
         for r in random
-        if r.key[:2] == own.key[:2]
+        if r.key[:2] == (k, within)
     ]
-    fixed = _fixed_terms(layout, row, layout.params_of(own.equation, own.within))
-    return f"{_equation(f'b{row}', fixed + residuals)}, for {own.name}"
+    return _fixed_terms(layout, row, layout.params_of(k, within)) + residuals
+
+
+def _level_two(layout: Layout, row: int) -> str:
+    own = layout.coefficients[row]
+    terms = _right_side(layout, row, own.equation, own.within)
+    return f"{_equation(f'b{row}', terms)}, for {own.name}"
 
 
 def _group_equations(layout: Layout) -> Iterator[str]:
     among_groups = [k for k, outcome in enumerate(layout.outcomes) if outcome.group_level]
     for row, k in enumerate(among_groups, len(layout.coefficients)):
         name = layout.outcomes[k].name
-        yield _equation(name, [*_fixed_terms(layout, row, layout.params_of(k)), f"e[{name}]"])
+        yield _equation(name, [*_right_side(layout, row, k, ()), f"e[{name}]"])
 
 
 def _random(layout: Layout) -> Iterator[str]:
