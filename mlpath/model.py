@@ -21,6 +21,7 @@ from mlpath.fitting.entropy import fit_entropy
 from mlpath.fitting.estimable_links import fit_estimable
 from mlpath.fitting.supports import Bounds, Intervals
 from mlpath.formula.habits import refuse_habits
+from mlpath.formula.system import parse_system
 from mlpath.formula.text import statements
 from mlpath.report.two_stage import describe_model
 from mlpath.results import PathResults
@@ -122,11 +123,13 @@ class PathModel:
         refuse_habits(between, "between", names, namespace)
         keys = key_columns(groups, table)
         keys += (known_variance,) if isinstance(known_variance, str) else ()
+        lines, between_lines = statements(formula, "formula"), statements(between, "between")
+        columns = [name for name in table.columns if name not in keys]
+        dotted = [name for name in names if "." in name]
         specification = Specification(
-            formula=statements(formula, "formula"),
-            between=statements(between, "between"),
-            columns=[name for name in table.columns if name not in keys],
-            others=[name for name in names if "." in name],
+            system=parse_system(lines, between_lines, columns, dotted),
+            formula=lines,
+            between=between_lines,
             center=dict(center) if isinstance(center, Mapping) else center,
             path_cov=path_cov,
             error_cov=error_cov,

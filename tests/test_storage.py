@@ -6,43 +6,27 @@ import json
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
 
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_equal
 from pandas.testing import assert_frame_equal
+from scipy import stats
 
 import mlpath
-from mlpath import PathResults
+from mlpath import GMEResults, PathResults
 from mlpath.storage import archive
+from mlpath.storage.values import Record
 from tests.samples import build, fit, mediation_data
+from tests.saved_results import FILES, MODELS, SAVED, entropy_numbers, numbers, sample
 
-SAVED = Path(__file__).parent / "saved"
-
-
-def sample():
-    data = mediation_data(2).assign(t=np.tile(range(8), 30), s=lambda d: d["g"] // 3)
-    return data.assign(b=np.where(data["y"] > 2.5, "yes", "no"), v=1 + data["z"] ** 2)
-
-
-MODELS = {
-    "moderated": {
-        "formula": [
-            "m ~ x + f + bs(z, df=4) + (x | g)",
-            "y ~ m + center(x) + poly(z, 2) + (m | g)",
-        ],
-        "between": ["x -> m ~ scale(w) + group_mean(z)"],
-        "center": "group",
-    },
-    "levels": {"formula": ["m ~ x + (1 | s/g)", "y ~ m + (1 | s)"], "groups": None},
-    "panel": {
-        "formula": ["m ~ x + (1 | g)", "b ~ m + lag(b) + (1 | g)"],
-        "time": "t",
-        "family": {"b": "logit"},
-    },
-    "known": {"formula": "m ~ x", "known_variance": "v"},
+RECORDED = {
+    (version, name): found
+    for version in range(1, archive.VERSION + 1)
+    for name, found in json.loads((SAVED / f"version-{version}.json").read_text()).items()
 }
 
 
@@ -60,7 +44,7 @@ def assert_same_results(found, expected, data):
     assert_frame_equal(found.variance_intervals(), expected.variance_intervals())
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", ["moderated", "levels", "panel", "known"])
 def test_a_result_opens_whole(name):
     data = sample().assign(x=lambda d: d["x"].mask(d.index == 5))
     result = fit(data, **MODELS[name])
@@ -68,12 +52,12 @@ def test_a_result_opens_whole(name):
     assert_same_results(found, result, data)
     assert_frame_equal(found.resid, result.resid)
     assert_frame_equal(found.level1_residuals(), result.level1_residuals())
-    assert_frame_equal(found.level2_residuals(), result.level2_residuals(), atol=1e-5)
+    assert_frame_equal(found.level2_residuals(), result.level2_residuals(), atol=1e-7)
     assert_allclose(found.model.fit().params, result.params, atol=1e-6)
     assert_allclose(found.simulate(0)["m"].dropna().tail(), result.simulate(0)["m"].tail())
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", ["moderated", "levels", "panel", "known"])
 def test_a_result_without_data_keeps_its_summary_predictions_and_effects(name):
     data = sample()
     result = fit(data, **MODELS[name])
@@ -172,21 +156,140 @@ def test_other_files_are_refused(tmp_path):
         PathResults.load(tmp_path / "new")
 
 
-@pytest.mark.parametrize("version", range(1, archive.VERSION + 1))
-@pytest.mark.parametrize("name", ["moderated", "levels", "panel", "no-rows"])
-def test_a_file_of_every_format_version_still_opens(version, name, monkeypatch):
-    if version == 1:
-        # The panel was saved when a covariate whose groups differed little brought no mean.
-        monkeypatch.setattr("mlpath.design.conditioning._has_means", lambda *_: False)
-    data, found = sample(), PathResults.load(SAVED / f"version-{version}-{name}.mlpath")
-    expected = build(data, **MODELS.get(name, MODELS["moderated"])).fit(ddf=found._fit.options.ddf)
-    assert_frame_equal(found.coefficients(), expected.coefficients(), rtol=1e-3, atol=1e-5)
-    # Version 1 kept the p-value of a variance's F test, and not the F.
-    absent = ["statistic", "df_num", "df_denom"] if version == 1 else []
-    tests = [result.variance_tests().drop(columns=absent) for result in (found, expected)]
-    assert_frame_equal(*tests, rtol=1e-3, atol=1e-5)
-    assert_frame_equal(found.predict(data), expected.predict(data), atol=1e-4)
-    assert_frame_equal(found.effects("x", "m"), expected.effects("x", "m"), rtol=1e-3, atol=1e-5)
-    assert "Equation for m" in str(found.summary())
-    if name != "no-rows":
-        assert_frame_equal(found.resid, expected.resid, atol=1e-4)
+def opened(version, name):
+    kind = GMEResults if name == "entropy" else PathResults
+    return kind.load(SAVED / f"version-{version}-{name}.mlpath")
+
+
+def forbid(monkeypatch, *names):
+    """Make functions fail, in every module that has imported them."""
+    for module_name, module in list(sys.modules.items()):
+        for name in names if module_name.startswith("mlpath") else ():
+            if name in vars(module):
+                monkeypatch.setattr(module, name, lambda *_, **__: pytest.fail("It was called."))
+
+
+@pytest.mark.parametrize(("version", "name"), RECORDED)
+def test_a_file_of_every_version_gives_the_numbers_that_it_gave(version, name):
+    expected, result = dict(RECORDED[version, name]), opened(version, name)
+    assert list(result.params.index) == expected.pop("names")
+    found = entropy_numbers(result) if name == "entropy" else numbers(result, "resid" in expected)
+    for topic, values in expected.items():
+        # These come from further fits, which stop within the optimiser's tolerance.
+        refitted = topic in ("icc", "variance_tests", "level2_residuals")
+        assert_allclose(found[topic], values, 1e-4 if refitted else 1e-8, 1e-9, err_msg=topic)
+    assert "Equation for" in str(result.summary())
+
+
+@pytest.mark.parametrize("name", [n for v, n in RECORDED if v == 1 and "resid" in RECORDED[v, n]])
+def test_the_model_of_a_version_1_file_is_still_the_one_that_was_fitted(name):
+    expected = RECORDED[1, name]
+    options = {"sandwich": {"cov_type": "CR2"}, "crossed": {"quadrature": 1}}.get(name, {})
+    again = reloaded(opened(1, name)).model.fit(ddf="satterthwaite", **options)
+    for topic in ("params", "bse", "llf"):
+        assert_allclose(getattr(again, topic), expected[topic], rtol=1e-3, err_msg=topic)
+
+
+def test_a_version_1_file_with_moments_gains_the_f_behind_its_p_values():
+    tests = opened(1, "no-rows").variance_tests()
+    assert_allclose(stats.f.sf(tests.statistic, tests.df_num, tests.df_denom), tests.pvalue)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_loading_neither_parses_nor_optimises(name, monkeypatch):
+    result = fit(sample(), **MODELS[name])
+    expected = result.predict(sample()), result.level2_residuals()
+    forbid(monkeypatch, "parse_system", "parse_terms", "parse_expression", "minimise")
+    found = reloaded(result)
+    assert_frame_equal(found.predict(sample()), expected[0])
+    assert_frame_equal(found.level2_residuals(), expected[1], rtol=1e-3)
+    assert found._fit.point.deviance == pytest.approx(result._fit.point.deviance, abs=1e-4)
+
+
+def plain(value):
+    """A record's fields, all the way down, in a form that `assert_equal` compares."""
+    if is_dataclass(value):
+        return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, Mapping):
+        return {key: plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(each) for each in value]
+    return value.tolist() if isinstance(value, pd.Series | pd.Index) else value
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_no_field_of_a_fit_is_lost(name):
+    """A new field fails here until the format has a key for it."""
+    model, options, remove_data = FILES[name]
+    result = build(sample(), **model).fit(**options)
+    if remove_data:
+        result.remove_data()
+    found, expected = (plain(each._fit) for each in (reloaded(result), result))
+    for each in (found, expected):
+        each["design"] |= {"sources": None, "context": each["design"]["context"].objects}
+        # These come back in an equivalent form, which the tests of their numbers check.
+        del each["sampling"], each["refits"], each["estimates"]["tau"], each["estimates"]["psi"]
+    assert_equal(found, expected)
+
+
+def test_the_parameters_are_one_labelled_vector_with_one_covariance():
+    record = archive.read_record(SAVED / "version-2-sandwich.mlpath")["parameters"]
+    result = opened(2, "sandwich")
+    rows = [(row["role"], row["factor"], row["label"]) for row in record["table"]]
+    assert rows == [
+        *(("coefficient", None, name) for name in result.params.index),
+        ("variance", "g", "Intercept->m"),
+        ("covariance", "g", "Intercept->m ~~ x->m"),
+        ("variance", "g", "x->m"),
+        ("error_variance", None, "m"),
+    ]
+    expected = RECORDED[2, "sandwich"]
+    variances = np.delete(expected["cov_re"], 1)
+    assert_allclose(record["estimates"], [*expected["params"], *variances, *expected["cov_resid"]])
+    assert record["covariance"].shape == (7, 7)
+    assert_allclose(np.diag(record["covariance"])[:3], np.square(expected["bse"]))
+
+
+@pytest.mark.parametrize("cov_type", ["nonrobust", "CR2"])
+def test_intervals_that_draw_variances_survive(cov_type):
+    result = build(sample(), center="group").fit(cov_type=cov_type)
+    assert_frame_equal(reloaded(result).effects("x", "y"), result.effects("x", "y"))
+
+
+def test_refits_and_between_paths_outlast_rows_that_leave_no_moments():
+    result = fit(sample(), **FILES["mediated-no-rows"][0])
+    found = reloaded(result, remove_data=True)
+    assert found._fit.between_paths == result._fit.between_paths != []
+    assert str(found.summary()) == str(result.summary())
+    result = fit(sample(), **MODELS["levels"])
+    found = reloaded(result, remove_data=True)
+    assert any(found._fit.refits.values())
+    assert_frame_equal(found.effects("x", "y"), result.effects("x", "y"))
+
+
+def keys_in(value, path=""):
+    """The paths of the format's own keys. A part that holds its own kind starts again."""
+    if isinstance(value, list):
+        return set().union(*(keys_in(each, path) for each in value))
+    found = set()
+    for key, each in value.items() if isinstance(value, Record) else ():
+        inner = {"result": "", "of": "expressions.definitions."}.get(key, f"{path}{key}.")
+        found |= {path + key} | keys_in(each, inner)
+    return found
+
+
+def keys_of(sources):
+    return sorted(set().union(*(keys_in(archive.read_record(each)) for each in sources)))
+
+
+def test_the_keys_are_those_of_this_versions_files():
+    """To change a key is to change the version."""
+    files = [io.BytesIO() for _ in range(len(FILES) + 1)]
+    build(sample(), "m ~ x").fit_gme().save(files[-1])
+    for file, (model, options, remove_data) in zip(files, FILES.values(), strict=False):
+        build(sample(), **model).fit(**options).save(file, remove_data)
+    pinned = keys_of(SAVED.glob(f"version-{archive.VERSION}-*.mlpath"))
+    assert keys_of(files) == pinned
+    assert set(keys_of(SAVED.glob("*.mlpath"))) == set(pinned)
+    manual = (SAVED.parents[1] / "docs" / "saving.md").read_text()
+    assert all(f"`{key}`" in manual for key in pinned if "." not in key)

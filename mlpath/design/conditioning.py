@@ -5,7 +5,7 @@ intercept's model holds both, the lag's path takes up what they share. The same 
 other factor whose levels start from values of their own, such as days within people.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -88,23 +88,6 @@ def conditions(
                 break
     typed = [term[0] for term in equation.terms if len(term) == 1]
     return _unspanned(list(dict.fromkeys(found)), typed, evaluator)
-
-
-def possible_conditions(
-    specification: Specification, levels: Mapping[str, Sequence[Any]], factors: Sequence[str]
-) -> Iterator[Expression]:
-    """Every term that `conditions` could have chosen. `factors` start with the model's groups."""
-    others = (None, *factors[1:])
-    for factor in others:
-        yield from specification.system.initial_values(factor)
-    for e in _covariates(specification):
-        inputs = [Expression.of(source) for source in e.inputs]
-        yield from (*inputs, *(_at_start(each) for each in (e, *inputs) if len(each.inputs) == 1))
-        for argument in (e, *inputs, *_dummies(e, levels)):
-            yield from (_mean(argument, factor) for factor in others)
-            # Files of version 1 name a mean without the back-quotes.
-            old = replace(argument, text=argument.text.replace("`", ""))
-            yield Expression.of(GroupStatistic(f"group_mean({old.text})", "group_mean", old, None))
 
 
 def notes(expressions: Sequence[Expression]) -> list[str]:

@@ -165,7 +165,7 @@ def build_distributed(
         levels={layout.groups: replace(design.groups, sizes=sizes)},
         sample=None,
         sources=None,
-        without_rows="those of a Dask DataFrame are never gathered",
+        distributed=True,
     )
     return finish_design(design, summary)
 

@@ -42,6 +42,8 @@ class Memory:
         `group_mean` and `group_sd`, by group.
     row_bound
         The expressions whose value on a row depends on the others, so that no memory serves.
+    expressions
+        All that were evaluated: those typed, and those that a lagged outcome brought.
     """
 
     columns: list[str]
@@ -49,6 +51,7 @@ class Memory:
     levels: dict[str, list[Any]] = field(default_factory=dict)
     statistics: dict[str, pd.Series] = field(default_factory=dict)
     row_bound: list[str] = field(default_factory=list)
+    expressions: dict[str, Expression] = field(default_factory=dict)
 
 
 class Evaluator:
@@ -76,6 +79,8 @@ class Evaluator:
     def encode(self, expression: Expression) -> Encoded:
         if expression.text not in self._encoded:
             self._encoded[expression.text] = self._encode(expression)
+            if self.learning:
+                self.memory.expressions[expression.text] = expression
         return self._encoded[expression.text]
 
     def variable(self, source: Input) -> tuple[Variable, frozenset[str]] | None:

@@ -10,7 +10,6 @@ import pandas as pd
 
 from mlpath.arrays import Array
 from mlpath.design.columns import Columns, Piece
-from mlpath.design.conditioning import possible_conditions
 from mlpath.design.context import Context
 from mlpath.design.evaluator import Evaluator, Memory
 from mlpath.design.layout import Layout, Product, Regressor
@@ -90,6 +89,8 @@ class Design:
         The two labels of each binary outcome, the event last.
     time_step
         The length of one lag, and its unit.
+    distributed
+        Whether the rows came from a Dask DataFrame.
     added
         The group means that a revision of the model has put in it.
     """
@@ -106,7 +107,7 @@ class Design:
     time_step: tuple[float, str] | None = None
     sample: Sample | None = None
     sources: Sources | None = None
-    without_rows: str = "this result's data were removed"
+    distributed: bool = False
     added: tuple[Expression, ...] = ()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -129,10 +130,9 @@ class Design:
 
     @cached_property
     def expressions(self) -> dict[str, Expression]:
-        """Each factor of a term by its text, those that a lagged outcome may bring included."""
-        specification = self.specification
-        added = possible_conditions(specification, self.memory.levels, list(self.layout.random))
-        return {e.text: e for e in (*self.added, *added, *specification.system.expressions)}
+        """Each factor of a term by its text, those that the compiler added included."""
+        typed = self.specification.system.expressions
+        return {e.text: e for e in (*self.added, *self.memory.expressions.values(), *typed)}
 
     def expression_of(self, piece: str) -> Expression:
         return self.expressions[self.layout.sources[piece][0]]
@@ -153,6 +153,13 @@ class Design:
     def has_moments(self) -> bool:
         """Whether it can still be fitted: from its rows, or from the groups' moments."""
         return self.sample is not None or "summary" in vars(self)
+
+    @property
+    def without_rows(self) -> str:
+        """Why there are no rows, as the end of a sentence."""
+        if self.distributed:
+            return "those of a Dask DataFrame are never gathered"
+        return "this result's data were removed"
 
     @property
     def rows(self) -> Sample:

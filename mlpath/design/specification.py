@@ -7,7 +7,7 @@ from typing import Any
 
 from mlpath.errors import FormulaError, listing, require_choice
 from mlpath.formula.names import find
-from mlpath.formula.system import System, parse_system
+from mlpath.formula.system import System
 
 GAUSSIAN = "gaussian"
 BINARY = ("logit", "probit")
@@ -22,12 +22,11 @@ _STATSMODELS = {
 
 @dataclass(frozen=True)
 class Specification:
-    """The arguments of `from_formula`, less the data; `columns` and `others` are their names."""
+    """The arguments of `from_formula`, less the data; `system` is what the formulas say."""
 
+    system: System
     formula: Sequence[str]
     between: Sequence[str] = ()
-    columns: Sequence[str] = ()
-    others: Sequence[str] = ()
     center: str | Mapping[str, str | None] | None = None
     path_cov: str = "full"
     family: str | Mapping[str, str] = field(default_factory=dict)
@@ -45,10 +44,6 @@ class Specification:
         for argument in ("known_variance", "time"):
             if not isinstance(getattr(self, argument), str | None):
                 raise FormulaError(f"{argument} must be the name of a column.")
-
-    @cached_property
-    def system(self) -> System:
-        return parse_system(self.formula, self.between, self.columns, self.others)
 
     @cached_property
     def families(self) -> tuple[str, ...]:

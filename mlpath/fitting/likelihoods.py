@@ -1,15 +1,17 @@
 """The likelihood that serves each kind of model."""
 
+from mlpath.arrays import Array
 from mlpath.design.model_design import Design
 from mlpath.estimation.correlated_errors import ConditionalModel, without_discrete_links
 from mlpath.estimation.generalized import Generalized, separated
 from mlpath.estimation.independent import IndependentSystems, Sum
-from mlpath.estimation.likelihood import Likelihood
+from mlpath.estimation.likelihood import Evaluation, Likelihood
 from mlpath.estimation.reduction import Reduced
 from mlpath.estimation.reparameterised import Reparameterised
 from mlpath.estimation.rows import RowSystem
 from mlpath.estimation.several_factors import SeveralFactors
 from mlpath.estimation.two_level import TwoLevel
+from mlpath.inference.estimates import Estimates
 
 
 def likelihood_of(design: Design, reml: bool, quadrature: int | None) -> Likelihood:
@@ -43,6 +45,24 @@ def _with_discrete_links(system: RowSystem, unlinked: RowSystem, nodes: int | No
     theta, space = guess.start(), guess.space
     start = model.space.pack(space.tau(theta), space.psi(theta), theta[space.variances :])
     return Reparameterised(Generalized(model.system, nodes), model, start)
+
+
+def evaluate_at(design: Design, reml: bool, nodes: int | None, found: Estimates) -> Evaluation:
+    """The likelihood at estimates that an earlier fit found, under that fit's `nodes`."""
+    likelihood = likelihood_of(design, reml, nodes)
+    theta = design.problem.basis.theta(likelihood.space, found.gamma, found.tau, found.psi)
+    if nodes is not None:
+        _resume(likelihood, nodes, theta)
+    return likelihood.evaluate(theta)
+
+
+def _resume(likelihood: Likelihood, nodes: int, theta: Array) -> None:
+    if isinstance(likelihood, Sum):
+        _resume(likelihood.parts[0], nodes, theta[likelihood.places[0]])
+    elif isinstance(likelihood, Reparameterised):
+        _resume(likelihood.kernel, nodes, likelihood.mapping(theta))
+    elif isinstance(likelihood, Generalized):
+        likelihood.resume(nodes, theta)
 
 
 def quadrature_of(likelihood: Likelihood) -> tuple[int | None, bool]:

@@ -12,7 +12,8 @@ from mlpath.design.prediction import Frame, linear_predictor
 from mlpath.estimation import batched
 from mlpath.estimation.likelihood import Evaluation, Posterior
 from mlpath.estimation.two_level import TwoLevelPoint
-from mlpath.fitting.search import Options, optimise
+from mlpath.fitting.likelihoods import evaluate_at
+from mlpath.fitting.search import Options
 from mlpath.inference.estimates import Estimates, Sampling
 from mlpath.inference.freedom import Freedom
 from mlpath.inference.group_fits import GroupFits, VarianceTest, fit_groups
@@ -58,8 +59,8 @@ class Fit:
 
     @cached_property
     def point(self) -> Evaluation:
-        """The likelihood at the optimum. A loaded result finds it again."""
-        return optimise(self.design, self.options).point
+        """The likelihood at the estimates. A loaded result evaluates it again."""
+        return evaluate_at(self.design, self.options.reml, self.nodes, self.estimates)
 
     @cached_property
     def effects(self) -> dict[str, Posterior]:

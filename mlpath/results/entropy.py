@@ -171,7 +171,7 @@ class GMEResults(Hypotheses, Predictions):
         """
         record, namespace = read_record(path), callers_names(context)
         with refusing_damage(path, KeyError, TypeError):
-            if "entropy" not in record:
+            if record["maximum_entropy"] is None:
                 raise DataError(f"'{path}' holds a fit() result. Use PathResults.load().")
             found = entropy_from_record(record, namespace)
         return cls(PathResults.model_class(found.fit.design), found)

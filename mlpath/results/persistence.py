@@ -5,7 +5,10 @@ from typing import Any, ClassVar, Self
 
 from mlpath.design.model_design import Design
 from mlpath.design.namespace import callers_names
+from mlpath.effects.completion import prepare_within_models
+from mlpath.effects.contextual import between_paths
 from mlpath.errors import DataError
+from mlpath.fitting import Fit
 from mlpath.results.variances import Variances
 from mlpath.storage.archive import Source, read_record, refusing_damage, write_record
 from mlpath.storage.record import from_record, to_record
@@ -24,9 +27,10 @@ class Persistence(Variances):
         remove_data : bool
             Leave the individual rows out of the file. This result keeps them.
         """
-        if remove_data or self._fit.design.context.objects:
+        if self._fit.design.context.objects:
+            # The caller's functions may not be there to evaluate the columns again.
             self._prepare_summary()
-        write_record(to_record(self._fit.without_data() if remove_data else self._fit), path)
+        write_record(to_record(self._without_data() if remove_data else self._fit), path)
 
     @classmethod
     def load(cls, path: Source, context: Mapping[str, Any] | None = None) -> Self:
@@ -44,18 +48,23 @@ class Persistence(Variances):
         """
         record, namespace = read_record(path), callers_names(context)
         with refusing_damage(path, KeyError, TypeError):
-            if "entropy" in record:
+            if record["maximum_entropy"] is not None:
                 raise DataError(f"'{path}' holds a fit_gme() result. Use GMEResults.load().")
             fit = from_record(record, namespace)
         return cls(cls.model_class(fit.design), fit)
 
     def remove_data(self) -> None:
         """Drop the individual rows; the summary, tests, effects and new predictions remain."""
-        self._prepare_summary()
-        self._fit = self._fit.without_data()
+        self._fit = self._without_data()
         self.model = type(self).model_class(self._fit.design)
         self.__dict__.pop("levels", None)
 
+    def _without_data(self) -> Fit:
+        self._prepare_summary()
+        prepare_within_models(self._fit)
+        return self._fit.without_data()
+
     def _prepare_summary(self) -> None:
+        between_paths(self._fit)
         for factor in self._layout.random:
             self.variance_tests(factor)

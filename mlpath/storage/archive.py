@@ -12,17 +12,18 @@ import numpy as np
 
 from mlpath.errors import DataError
 from mlpath.files import replacing
-from mlpath.storage.values import NotPlain, Writer, read
+from mlpath.storage import version_1
+from mlpath.storage.values import MARK, NotPlain, Record, Writer, read
 
 Source = str | os.PathLike[str] | IO[bytes]
 
 FORMAT = "mlpath result"
-VERSION = 1
+VERSION = 2
 # By version, what turns its record into the next version's.
-MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {}
+MIGRATIONS: dict[int, Callable[[Record], Record]] = {1: version_1.migrate}
 
 
-def write_record(record: dict[str, Any], target: Source) -> None:
+def write_record(record: Record, target: Source) -> None:
     writer = Writer()
     try:
         content = {"format": FORMAT, "version": VERSION, "record": writer.write(record)}
@@ -46,7 +47,7 @@ def write_record(record: dict[str, Any], target: Source) -> None:
         fill(target)
 
 
-def read_record(source: Source) -> dict[str, Any]:
+def read_record(source: Source) -> Record:
     with (
         open(os.path.expanduser(source), "rb")
         if isinstance(source, str | os.PathLike)
@@ -66,7 +67,8 @@ def read_record(source: Source) -> dict[str, Any]:
                 for name in archive.namelist()
                 if name.endswith(".npy")
             }
-            record = read(content["record"], arrays)
+            # In version 1 every JSON object names a kind, without a mark.
+            record = read(content["record"], arrays, MARK if version > 1 else "")
             for older in range(version, VERSION):
                 record = MIGRATIONS[older](record)
             return record

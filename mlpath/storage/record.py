@@ -1,141 +1,183 @@
 """A fit as a record of plain values, and back.
 
-The record's keys are the fields of the classes named here. Renaming or adding a field therefore
-changes the format: raise `archive.VERSION`, add a migration, and keep a saved file in the tests.
+Every key is written out, here and in the modules that this one calls, so no inner name reaches a
+file. To change a key, raise `archive.VERSION`, add a migration, and keep saved files in the tests.
 """
 
-import importlib
 from collections.abc import Mapping
-from dataclasses import fields, is_dataclass
-from types import ModuleType
 from typing import Any
 
-from mlpath.design.context import Context
-from mlpath.design.evaluator import Memory
-from mlpath.design.grouping import Grouping
-from mlpath.design.layout import Layout, Outcome, Regressor
-from mlpath.design.model_design import Cells, Design, Level
-from mlpath.design.namespace import Lost
-from mlpath.design.problem import Centres, Summary
-from mlpath.design.sample import Losses, Sample, Variable
-from mlpath.design.specification import Specification
 from mlpath.estimation.likelihood import Posterior
-from mlpath.estimation.moments import Moments
-from mlpath.fitting import Fit, Options
+from mlpath.fitting import Fit
 from mlpath.fitting.entropy import Distributions, EntropyFit
+from mlpath.fitting.record import BetweenPath
 from mlpath.fitting.supports import Supports
-from mlpath.inference.estimates import Estimates, Sampling, Shifts
-from mlpath.inference.freedom import Freedom
 from mlpath.inference.group_fits import VarianceTest
-from mlpath.storage.values import NotPlain, Writer
+from mlpath.storage import estimates
+from mlpath.storage.design import read_design, write_design
+from mlpath.storage.values import Record
+
+_UNKNOWNS = ("coefficients", "random_effects", "errors")
 
 
-def to_record(fit: Fit) -> dict[str, Any]:
-    design = fit.design
-    return {
-        "design": _plain(design, skip=("context", "sources")),
-        "context": _context_record(design.context),
-        "summary": _plain(vars(design).get("summary") if design.sample is None else None),
-        "effects": _plain(fit.effects),
-        **_plain(fit, skip=("design", "refits")),
-    }
-
-
-def from_record(record: dict[str, Any], namespace: Mapping[str, Any]) -> Fit:
-    design = _design(record["design"], _context(record["context"], namespace))
-    if summary := record["summary"]:
-        design.summary = _build(Summary, summary, moments=Moments, centres=Centres)
-    fit = Fit(
-        design=design,
-        options=Options(**record["options"]),
-        estimates=Estimates(**record["estimates"]),
-        sampling=_build(Sampling, record["sampling"], observed=Shifts, expected=Shifts),
-        freedom=Freedom(**record["freedom"]),
-        nodes=record["nodes"],
-        nodes_capped=record["nodes_capped"],
-        variance_tests={
-            factor: [VarianceTest(**test) for test in tests]
-            for factor, tests in record["variance_tests"].items()
-        },
+def to_record(fit: Fit) -> Record:
+    design, paths = write_design(fit.design), fit.between_paths
+    return Record(
+        design,
+        estimation=estimates.write_estimation(fit),
+        parameters=estimates.write_parameters(fit, design["model"]),
+        degrees_of_freedom=estimates.write_freedom(fit.freedom),
+        empirical_bayes=[
+            Record(factor=factor, means=each.mean, covariances=each.cov)
+            for factor, each in fit.effects.items()
+        ],
+        variance_tests=[
+            Record(factor=factor, tests=list(map(_write_test, tests)))
+            for factor, tests in fit.variance_tests.items()
+        ],
+        between_paths=None if paths is None else list(map(_write_path, paths)),
+        refits=_write_refits(fit),
+        maximum_entropy=None,
     )
-    fit.effects = _each(Posterior, record["effects"])
+
+
+def from_record(record: Record, namespace: Mapping[str, Any]) -> Fit:
+    estimation, paths = record["estimation"], record["between_paths"]
+    fit = Fit(
+        design=read_design(record, namespace),
+        options=estimates.read_options(estimation),
+        estimates=estimates.read_estimates(record["parameters"], estimation),
+        sampling=estimates.read_sampling(record["parameters"]),
+        freedom=estimates.read_freedom(record["degrees_of_freedom"]),
+        nodes=estimation["quadrature_nodes"],
+        nodes_capped=estimation["quadrature_unconfirmed"],
+        variance_tests={
+            each["factor"]: list(map(_read_test, each["tests"]))
+            for each in record["variance_tests"]
+        },
+        between_paths=None if paths is None else list(map(_read_path, paths)),
+        refits=_read_refits(record["refits"], namespace),
+    )
+    fit.effects = {
+        each["factor"]: Posterior(mean=each["means"], cov=each["covariances"])
+        for each in record["empirical_bayes"]
+    }
     return fit
 
 
-def entropy_to_record(found: EntropyFit) -> dict[str, Any]:
-    return to_record(found.fit) | {"entropy": _plain(found, skip=("fit",))}
+def entropy_to_record(found: EntropyFit) -> Record:
+    parts = (list(map(_write_distributions, part)) for part in found.parts)
+    own = Record(
+        zip(_UNKNOWNS, parts, strict=True),
+        support_points=found.points,
+        violation_by_iteration=found.violations,
+    )
+    return Record(to_record(found.fit), maximum_entropy=own)
 
 
-def entropy_from_record(record: dict[str, Any], namespace: Mapping[str, Any]) -> EntropyFit:
-    own = record["entropy"]
-    parts = [[_build(Distributions, p, supports=Supports) for p in each] for each in own["parts"]]
-    return EntropyFit(from_record(record, namespace), **own | {"parts": parts})
-
-
-def _plain(value: Any, skip: tuple[str, ...] = ()) -> Any:
-    if is_dataclass(value):
-        names = (field.name for field in fields(value) if field.name not in skip)
-        return {name: _plain(getattr(value, name)) for name in names}
-    if isinstance(value, Mapping):
-        return {key: _plain(each) for key, each in value.items()}
-    return type(value)(map(_plain, value)) if type(value) in (list, tuple) else value
-
-
-def _build(kind: type, record: dict[str, Any], **parts: type) -> Any:
-    return kind(**record | {name: part(**record[name]) for name, part in parts.items()})
-
-
-def _each(kind: type, records: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
-    return {name: kind(**record) for name, record in records.items()}
-
-
-def _design(record: dict[str, Any], context: Context) -> Design:
-    def regressors(records: list[dict[str, Any]]) -> tuple[Regressor, ...]:
-        return tuple(Regressor(**each) for each in records)
-
-    layout, sample = record["layout"], record["sample"]
-    layout = layout | {
-        "outcomes": tuple(Outcome(**each) for each in layout["outcomes"]),
-        "params": regressors(layout["params"]),
-        "random": {factor: regressors(each) for factor, each in layout["random"].items()},
-    }
-    if sample is not None:
-        parts = {"variables": Variable, "groupings": Grouping}
-        sample |= {name: _each(kind, sample[name]) for name, kind in parts.items()}
-        sample = _build(Sample, sample, losses=Losses)
-    return _build(
-        Design,
-        record
-        | {
-            "layout": Layout(**layout),
-            "levels": _each(Level, record["levels"]),
-            "context": context,
-            "sample": sample,
-        },
-        specification=Specification,
-        memory=Memory,
-        centres=Centres,
-        cells=Cells,
-        losses=Losses,
+def entropy_from_record(record: Record, namespace: Mapping[str, Any]) -> EntropyFit:
+    own = record["maximum_entropy"]
+    return EntropyFit(
+        fit=from_record(record, namespace),
+        points=own["support_points"],
+        parts=[list(map(_read_distributions, own[name])) for name in _UNKNOWNS],
+        violations=own["violation_by_iteration"],
     )
 
 
-def _context_record(context: Context) -> dict[str, Any]:
-    """Constants by value, modules by name, and only the names of the caller's functions."""
-    record: dict[str, Any] = {"constants": {}, "modules": {}, "functions": []}
-    for name, value in context.objects.items():
-        if isinstance(value, ModuleType):
-            record["modules"][name] = value.__name__
-            continue
-        try:
-            Writer().write(value)
-            record["constants"][name] = value
-        except NotPlain:
-            record["functions"].append(name)
-    return record
+def _write_refits(fit: Fit) -> list[Record]:
+    """Each larger model once, unless the data that are saved can give it again."""
+    refits = {} if fit.design.has_moments else fit.refits
+    return [
+        Record(
+            questions=[question for question, other in refits.items() if other is refit],
+            result=None if refit is None else to_record(refit),
+        )
+        for refit in {id(each): each for each in refits.values()}.values()
+    ]
 
 
-def _context(record: dict[str, Any], namespace: Mapping[str, Any]) -> Context:
-    objects = {name: namespace.get(name, Lost(name)) for name in record["functions"]}
-    objects |= {name: importlib.import_module(each) for name, each in record["modules"].items()}
-    return Context(objects | record["constants"])
+def _read_refits(records: list[Record], namespace: Mapping[str, Any]) -> dict[str, Fit | None]:
+    refits: dict[str, Fit | None] = {}
+    for each in records:
+        refit = None if each["result"] is None else from_record(each["result"], namespace)
+        refits |= dict.fromkeys(each["questions"], refit)
+    return refits
+
+
+def _write_test(test: VarianceTest) -> Record:
+    return Record(
+        chi2=test.chi2,
+        df=test.df,
+        pvalue_chi2=test.pvalue_chi2,
+        statistic=test.statistic,
+        df_num=test.df_num,
+        df_denom=test.df_denom,
+        pvalue=test.pvalue,
+        reliability=test.reliability,
+        groups=test.groups,
+    )
+
+
+def _read_test(record: Record) -> VarianceTest:
+    return VarianceTest(
+        chi2=record["chi2"],
+        df=record["df"],
+        pvalue_chi2=record["pvalue_chi2"],
+        statistic=record["statistic"],
+        df_num=record["df_num"],
+        df_denom=record["df_denom"],
+        pvalue=record["pvalue"],
+        reliability=record["reliability"],
+        groups=record["groups"],
+    )
+
+
+def _write_path(path: BetweenPath) -> Record:
+    return Record(
+        predictor=path.source,
+        outcome=path.target,
+        factor=path.factor,
+        within=path.within,
+        between=path.between,
+        se=path.se,
+        pvalue=path.pvalue,
+    )
+
+
+def _read_path(record: Record) -> BetweenPath:
+    return BetweenPath(
+        source=record["predictor"],
+        target=record["outcome"],
+        factor=record["factor"],
+        within=record["within"],
+        between=record["between"],
+        se=record["se"],
+        pvalue=record["pvalue"],
+    )
+
+
+def _write_distributions(part: Distributions) -> Record:
+    return Record(
+        labels=list(part.supports.names),
+        support_centres=part.supports.centre,
+        support_half_widths=part.supports.bound,
+        to_data_scale=part.supports.to_data,
+        natural_parameters=part.tilt,
+        count=part.count,
+        entropy=part.entropy,
+    )
+
+
+def _read_distributions(record: Record) -> Distributions:
+    return Distributions(
+        supports=Supports(
+            names=record["labels"],
+            centre=record["support_centres"],
+            bound=record["support_half_widths"],
+            to_data=record["to_data_scale"],
+        ),
+        tilt=record["natural_parameters"],
+        count=record["count"],
+        entropy=record["entropy"],
+    )

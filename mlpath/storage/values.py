@@ -1,6 +1,7 @@
 """Plain values as JSON, with their arrays set aside.
 
-A JSON object is always ``{kind: content}``, so users' keys and text can never pass for structure.
+A JSON object is a `Record`, whose keys are the format's own, or else ``{"$kind": content}``. Users'
+keys and text can therefore never pass for structure.
 """
 
 import datetime
@@ -14,6 +15,7 @@ import pandas as pd
 
 from mlpath.arrays import Array
 
+MARK = "$"
 # Labels that their own text identifies, the more specific types first.
 _AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
     "timedelta": (datetime.timedelta, str, pd.Timedelta),
@@ -23,6 +25,10 @@ _AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
     "uuid": (uuid.UUID, str, uuid.UUID),
     "bytes": (bytes, bytes.hex, bytes.fromhex),
 }
+
+
+class Record(dict[str, Any]):
+    """A part of the format, with keys that never come from a user."""
 
 
 class NotPlain(Exception):
@@ -41,12 +47,14 @@ class Writer:
             return value
         if isinstance(value, list | range):
             return [self.write(each) for each in value]
+        if isinstance(value, Record):
+            return {key: self.write(each) for key, each in value.items()}
         if isinstance(value, np.ndarray) and value.dtype.kind in "biufmM":
             name = self._names.setdefault(id(value), str(len(self._names)))
             self.arrays[name] = value
-            return {"array": name}
+            return {MARK + "array": name}
         kind, content = _describe(value)
-        return {kind: self.write(content)}
+        return {MARK + kind: self.write(content)}
 
 
 def _describe(value: Any) -> tuple[str, Any]:
@@ -95,15 +103,21 @@ def _describe_column(column: Any) -> tuple[str, Any]:
     return "labels", [codes, labels.tolist(), str(dtype)]
 
 
-def read(value: Any, arrays: Mapping[str, Array]) -> Any:
+def read(value: Any, arrays: Mapping[str, Array], mark: str = MARK) -> Any:
+    """The value that `Writer.write` was given. `mark` is what the names of kinds start with."""
     if isinstance(value, list):
-        return [read(each, arrays) for each in value]
+        return [read(each, arrays, mark) for each in value]
     if not isinstance(value, dict):
         return value
-    ((kind, content),) = value.items()
+    if not any(key.startswith(mark) for key in value):
+        return Record({key: read(each, arrays, mark) for key, each in value.items()})
+    ((key, content),) = value.items()
+    kind = key.removeprefix(mark)
     if kind == "array":
         return arrays[content]
-    return _AS_TEXT[kind][2](content) if kind in _AS_TEXT else _READERS[kind](read(content, arrays))
+    if kind in _AS_TEXT:
+        return _AS_TEXT[kind][2](content)
+    return _READERS[kind](read(content, arrays, mark))
 
 
 def _labels(content: list[Any]) -> Any:

@@ -1,0 +1,116 @@
+"""The compiled model as a record: its equations, their columns, and what is random."""
+
+from mlpath.design.layout import CentredProduct, Layout, Outcome, Regressor
+from mlpath.storage.values import Record
+
+
+def write_model(layout: Layout) -> Record:
+    return Record(
+        equations=[_write_equation(outcome) for outcome in layout.outcomes],
+        coefficients=[_write_regressor(regressor) for regressor in layout.params],
+        random_effects=[
+            Record(factor=factor, coefficients=[_write_regressor(r) for r in members])
+            for factor, members in layout.random.items()
+        ],
+        correlated_effects=list(map(list, layout.blocks)),
+        correlated_errors=list(map(list, layout.error_pairs)),
+        columns=[
+            Record(
+                label=name,
+                expression=text,
+                reduced_rank=reduced,
+                constant_within=list(layout.levels[name]),
+            )
+            for name, (text, reduced) in layout.sources.items()
+        ],
+        dummies=list(layout.dummies),
+        notes=list(layout.notes),
+    )
+
+
+def read_model(record: Record) -> Layout:
+    columns = {column["label"]: column for column in record["columns"]}
+    return Layout(
+        outcomes=tuple(map(_read_equation, record["equations"])),
+        params=tuple(map(_read_regressor, record["coefficients"])),
+        random={
+            each["factor"]: tuple(map(_read_regressor, each["coefficients"]))
+            for each in record["random_effects"]
+        },
+        blocks=tuple(map(tuple, record["correlated_effects"])),
+        error_pairs=tuple(map(tuple, record["correlated_errors"])),
+        sources={name: (c["expression"], c["reduced_rank"]) for name, c in columns.items()},
+        levels={name: tuple(c["constant_within"]) for name, c in columns.items()},
+        dummies=tuple(record["dummies"]),
+        notes=tuple(record["notes"]),
+    )
+
+
+def write_product(product: CentredProduct) -> list[Record]:
+    """Its columns, each with the mean that it loses before they are multiplied."""
+    pairs = ((piece, None) if isinstance(piece, str) else piece for piece in product)
+    return [Record(column=name, centring=how) for name, how in pairs]
+
+
+def read_product(records: list[Record]) -> CentredProduct:
+    return tuple((r["column"], r["centring"]) if r["centring"] else r["column"] for r in records)
+
+
+def _write_regressor(regressor: Regressor) -> Record:
+    return Record(
+        label=regressor.name,
+        equation=regressor.equation,
+        row_level=write_product(regressor.column),
+        centring=regressor.centring,
+        group_level=list(regressor.between),
+    )
+
+
+def _read_regressor(record: Record) -> Regressor:
+    inner = tuple(each["centring"] for each in record["row_level"])
+    return Regressor(
+        name=record["label"],
+        equation=record["equation"],
+        within=tuple(each["column"] for each in record["row_level"]),
+        inner=inner if any(inner) else (),
+        centring=record["centring"],
+        between=tuple(record["group_level"]),
+    )
+
+
+def _write_equation(outcome: Outcome) -> Record:
+    return Record(
+        outcome=outcome.name,
+        family=outcome.family,
+        among_groups=outcome.group_level,
+        deviation_scores=outcome.deviation,
+        known_variance=outcome.known,
+        aliased=[
+            Record(label=name, products=list(map(list, weights)), weights=list(weights.values()))
+            for name, weights in outcome.aliased.items()
+        ],
+        separated_cells=[
+            Record(dummies=list(values), values=list(values.values()), sign=sign)
+            for values, sign in outcome.certain
+        ],
+        infinite_coefficients=outcome.infinite,
+    )
+
+
+def _read_equation(record: Record) -> Outcome:
+    return Outcome(
+        name=record["outcome"],
+        family=record["family"],
+        group_level=record["among_groups"],
+        deviation=record["deviation_scores"],
+        known=record["known_variance"],
+        aliased={
+            each["label"]: dict(zip(map(tuple, each["products"]), each["weights"], strict=True))
+            for each in record["aliased"]
+        },
+        certain=tuple(
+            (dict(zip(cell["dummies"], cell["values"], strict=True)), cell["sign"])
+            for cell in record["separated_cells"]
+        ),
+        infinite=record["infinite_coefficients"],
+    )
