@@ -139,11 +139,7 @@ def test_composite_keys_label_the_groups(data):
     assert result.compare_pooling(by_group=True).index[-1] == ((5, 4), "x->y")
 
 
-def test_models_without_a_least_squares_counterpart_are_refused(data, result):
-    with pytest.raises(mlpath.FormulaError, match="one grouping factor"):
-        fit(data.assign(top=data.g // 5), "y ~ x + (1 | top) + (1 | g)").compare_pooling()
-    with pytest.raises(mlpath.FormulaError, match="Gaussian"):
-        fit(data.assign(b=data.y > 2), "b ~ x + (1 | g)", family={"b": "logit"}).compare_pooling()
+def test_an_unknown_cov_type_is_refused(result):
     with pytest.raises(mlpath.FormulaError, match="cov_type"):
         result.compare_pooling(cov_type="HC9")
 

@@ -285,11 +285,6 @@ CASES = {
         "f + x for 0 + f + x",
         [fit("y ~ sex + x + (1 | g)", then=lambda result: result.ols_params)],
     ),
-    "pooling with two factors": (
-        fit("y ~ x + (1 | g) + (1 | h)", then=lambda result: result.compare_pooling()),
-        "refit it with one",
-        [fit("y ~ x + (1 | g)", then=lambda result: result.compare_pooling())],
-    ),
 }
 
 

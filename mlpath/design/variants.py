@@ -83,11 +83,7 @@ def intercept_only(layout: Layout, k: int) -> Layout:
 def unpooled(layout: Layout) -> Layout:
     """The individual-level equations with every coefficient free in each of the model's groups."""
     coefficients = layout.coefficients
-    if len(coefficients) > limits.RANDOM_COEFFICIENTS:
-        raise DataError(
-            f"Each group's own regression would have {len(coefficients):,} coefficients; the limit "
-            f"is {limits.RANDOM_COEFFICIENTS}."
-        )
+    require_room_for_own_fits(len(coefficients))
     return replace(
         layout,
         outcomes=tuple(layout.outcomes[k] for k in layout.individual),
@@ -96,3 +92,11 @@ def unpooled(layout: Layout) -> Layout:
         blocks=(tuple(range(len(coefficients))),),
         error_pairs=(),
     )
+
+
+def require_room_for_own_fits(coefficients: int) -> None:
+    if coefficients > limits.RANDOM_COEFFICIENTS:
+        raise DataError(
+            f"Each group's own regression would have {coefficients:,} coefficients; the limit "
+            f"is {limits.RANDOM_COEFFICIENTS}."
+        )

@@ -1,5 +1,6 @@
 """Least squares estimates that pool the groups, remove their means, or regress their own fits."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from mlpath.arrays import Array
 from mlpath.estimation.basis import Basis
 from mlpath.estimation.reduction import Reduced
+from mlpath.inference.regressions import clustered_variance
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,42 @@ class LeastSquares:
     @classmethod
     def missing(cls, count: int) -> "LeastSquares":
         return cls(np.full(count, np.nan), np.full(count, np.nan))
+
+
+@dataclass(frozen=True)
+class Clusters:
+    """What ties groups' own estimates together, row by row.
+
+    Attributes
+    ----------
+    groups : (N,)
+    influence : (N,)
+        Each row's part in the error of its group's estimate.
+    factors
+        The (N,) levels of each factor that nests in no other.
+    """
+
+    groups: Array
+    influence: Array
+    factors: Sequence[Array]
+
+
+@dataclass(frozen=True)
+class OwnCoefficient:
+    """One coefficient's (J,) `values` in the groups' own regressions.
+
+    Attributes
+    ----------
+    places, predictors
+        The places in γ of its between-group model, and that model's (S, J) columns.
+    clusters
+        None if the groups are independent.
+    """
+
+    places: list[int]
+    predictors: Array
+    values: Array
+    clusters: Clusters | None = None
 
 
 def common_fit(
@@ -59,9 +97,9 @@ def common_fit(
     return LeastSquares(estimate * estimable, np.sqrt(variance) * estimable)
 
 
-def second_stage(values: Array, predictors: Array, robust: bool) -> LeastSquares:
-    """Regress the groups' (J,) own estimates on (S, J) predictors, with HC2 errors if `robust`."""
-    used = np.isfinite(values)
+def second_stage(own: OwnCoefficient, robust: bool) -> LeastSquares:
+    """Regress the groups' own estimates on their predictors, with HC2 errors if `robust`."""
+    values, predictors, used = own.values, own.predictors, np.isfinite(own.values)
     design, count = predictors[:, used].T, len(predictors)
     scale = np.linalg.norm(design, axis=0)
     if len(design) < count or not scale.all():
@@ -71,8 +109,23 @@ def second_stage(values: Array, predictors: Array, robust: bool) -> LeastSquares
         return LeastSquares.missing(count)
     weights = (right.T / singular / scale[:, None]) @ left.T
     estimate, room = weights @ values[used], 1 - np.sum(left**2, axis=1)
-    squares, exact = (values[used] - design @ estimate) ** 2, room < 1e-9
+    residuals, exact = values[used] - design @ estimate, room < 1e-9
+    squares = residuals**2
     # A group that is fitted exactly shows nothing of its own variance, so it takes the others'.
     common = np.nan if exact.all() else squares.sum() / room.sum()
     variances = np.divide(squares, room, out=np.full(len(room), common), where=robust & ~exact)
-    return LeastSquares(estimate, np.sqrt(weights**2 @ variances))
+    if own.clusters is None or not robust:
+        return LeastSquares(estimate, np.sqrt(weights**2 @ variances))
+    errors = np.divide(residuals, np.sqrt(np.abs(room)), out=np.zeros(len(room)), where=~exact)
+    variance = _clustered(weights, errors, used, own.clusters) + weights**2 @ (variances * exact)
+    return LeastSquares(estimate, np.sqrt(variance))
+
+
+def _clustered(weights: Array, errors: Array, used: Array, clusters: Clusters) -> Array:
+    """The variance of `weights` times the groups' estimates; HC2 if each is its own cluster."""
+    rows = used[clusters.groups]
+    groups = (np.cumsum(used) - 1)[clusters.groups[rows]]
+    # A group's influences sum to zero, so each row also carries its share of the group's error.
+    shares = clusters.influence[rows] + (errors / np.bincount(groups))[groups]
+    factors = [codes[rows] for codes in clusters.factors]
+    return clustered_variance(weights[:, groups] * shares, factors) * (1 - 1 / len(errors))

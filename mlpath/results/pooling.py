@@ -11,21 +11,24 @@ from mlpath.results.variances import Variances
 
 class Pooling(Variances):
     def compare_pooling(self, by_group: bool = False, *, cov_type: str = "cluster") -> pd.DataFrame:
-        """Set the multilevel estimates beside four kinds of least squares.
+        """Set the multilevel estimates beside four regressions with no random effects.
 
         `pooled` ignores the groups, and `within` gives each a dummy. `unpooled` is the mean of the
         groups' own regressions, and `two_stage` regresses those on the group-level predictors.
-        Both leave out the groups whose own design lacks rank.
+        Both leave out the groups that have no unique finite estimate. Each regression is in its
+        equation's family: least squares, logit, probit or Poisson. With several factors, the
+        groups are the model's `groups`.
 
         Parameters
         ----------
         by_group : bool
             Give each group's coefficients in place of γ.
         cov_type : {"cluster", "nonrobust"}
-            The least squares errors of γ. By default they hold when coefficients vary over
-            groups: clustered by group (CR1) for `pooled` and `within`, and HC2 across groups for
-            the other two. ``"nonrobust"`` gives the textbook errors, which assume independent
-            rows in the first two and are then usually too small.
+            The regressions' standard errors. By default they hold when coefficients vary over
+            groups: clustered (CR1) for `pooled` and `within`, and HC2 across groups for the other
+            two. Nested factors cluster all four by the outermost, and crossed ones by each.
+            ``"nonrobust"`` gives the textbook errors, which assume independent rows in the first
+            two and are then usually too small.
 
         Returns
         -------
@@ -39,15 +42,9 @@ class Pooling(Variances):
             predictors; `unpooled`; `unpooled_se`, from the error variance of all groups' own
             regressions; `multilevel`, the empirical Bayes coefficient; and `pooling_factor`, the
             share of the coefficient's variance τ that the group's data leave unresolved. It is
-            σ² / (σ² + nτ) for a lone random intercept, and 1 for a fixed coefficient.
-
-        Raises
-        ------
-        FormulaError
-            For a non-Gaussian equation, or several grouping factors.
+            σ² / (σ² + nτ) for a lone Gaussian random intercept, and 1 for a fixed coefficient.
         """
         require_choice("cov_type", cov_type, ("cluster", "nonrobust"))
-        pooling.require_least_squares(self._layout)
         fit, robust = self._fit, cov_type == "cluster"
         if by_group:
             index = pd.MultiIndex.from_product(
@@ -58,7 +55,7 @@ class Pooling(Variances):
             return pd.DataFrame({name: values.T.ravel() for name, values in found.items()}, index)
         fits = (
             *pooling.common_fits(fit.design, robust),
-            *pooling.separate_fits(fit, robust),
+            *pooling.separate_fits(fit.design, robust),
             LeastSquares(fit.estimates.gamma, self._errors),
         )
         columns = {}
