@@ -144,6 +144,30 @@ def test_a_derived_layout_needs_no_typed_equation(predictor, factors, data):
     assert_allclose(found.sampling.cov[-2:, -2:], ols.cov_params())
 
 
+@pytest.mark.parametrize("kind", ["nested", "nested, by school", "nested logit"])
+def test_a_simulation_draws_one_outcome_for_each_unit(kind, data):
+    result = model_of(kind, data, ["z ~ w", "q ~ v"]).fit()
+    tables = [result.simulate(seed) for seed in range(40)]
+    assert (tables[0].groupby("school")["z"].nunique() == 1).all()
+    assert (tables[0].groupby("room")["q"].nunique() == 1).all()
+    rooms = pd.concat([each.groupby("room").first() for each in tables], keys=range(40))
+    errors = rooms["q"] - result.params["Intercept->q"] - result.params["v->q"] * rooms["v"]
+    within = errors.groupby([rooms.index.get_level_values(0), rooms["school"]]).var().mean()
+    between = result.levels["school"].cov_re.iloc[-1, -1]
+    assert within == pytest.approx(result.resid_var["q"], rel=0.12)
+    assert errors.var() == pytest.approx(within + between, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("kind", "how"), [("nested", "groups"), ("nested", "parametric"), ("logit", "groups")]
+)
+def test_a_bootstrap_has_the_spread_of_least_squares(kind, how, data):
+    result = model_of(kind, data, "z ~ w").fit()
+    found = result.bootstrap(60, how)
+    assert len(found.params) == 60
+    assert_allclose(found.bse["Intercept->z"], result.bse["Intercept->z"], rtol=0.3)
+
+
 def test_hlm_degrees_of_freedom_count_each_equations_units(data):
     freedom = model_of("nested", data, ["z ~ w", "q ~ w + v"]).fit(ddf="hlm").df_coef
     assert freedom[["w->z", "w->q", "v->q"]].tolist() == [SCHOOLS - 2, SCHOOLS - 2, CLASSES - 3]

@@ -437,26 +437,18 @@ def test_options_that_need_independent_groups_are_refused(option):
         fitted("nested")[0].model.fit(**option)
 
 
-@pytest.mark.parametrize(
-    ("formula", "options", "message"),
-    [
-        ("m ~ 0 + x + (0 + x | cls) + (0 + x | school)", {"center": "group"}, "deviations"),
-        (NESTED, {"between": "size ~ sector"}, "among group-level variables"),
-    ],
-)
-def test_models_that_need_one_factor_are_refused(formula, options, message):
-    with pytest.raises(mlpath.FormulaError, match=f"{message}.*one grouping factor"):
-        build(pupils(), formula, "cls", **options)
+def test_deviation_scores_are_refused():
+    with pytest.raises(mlpath.FormulaError, match=r"deviations.*one grouping factor"):
+        build(pupils(), "m ~ 0 + x + (0 + x | cls) + (0 + x | school)", "cls", center="group")
 
 
 @pytest.mark.parametrize(
     "ask",
     [
         lambda result: result.homogeneity_test(),
-        lambda result: result.compare_pooling(),
         lambda result: result.model.fit_gme(),
     ],
-    ids=["homogeneity_test", "compare_pooling", "fit_gme"],
+    ids=["homogeneity_test", "fit_gme"],
 )
 def test_methods_that_need_one_factor_are_refused(ask):
     with pytest.raises(mlpath.FormulaError, match="one grouping factor"):

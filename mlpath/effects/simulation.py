@@ -8,6 +8,7 @@ import pandas as pd
 
 from mlpath.arrays import Array
 from mlpath.design.columns import Columns, Piece
+from mlpath.design.group_level import units_of
 from mlpath.design.model_design import Design
 from mlpath.design.prediction import Frame, centres_on, linear_predictor, with_values
 from mlpath.design.scenario import altered
@@ -36,7 +37,8 @@ def simulate(design: Design, estimates: Estimates, rng: np.random.Generator) -> 
         errors[layout.individual] /= np.sqrt(design.columns.weights)
     for k, outcome in enumerate(layout.outcomes):
         if outcome.group_level:
-            errors[k] = errors[k, groups.witness][groups.codes]
+            units = units_of(layout, k, design.columns)
+            errors[k] = errors[k, units.witness][units.codes]
         elif outcome.deviation:
             errors[k] += (design.centres.by_group[outcome.name,] - groups.means(errors[k]))[
                 groups.codes

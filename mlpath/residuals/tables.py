@@ -150,7 +150,7 @@ def _posterior_variances(fit: Fit, factor: str) -> Iterator[Column]:
 
 
 def _suffix(layout: Layout, k: int) -> str:
-    return f"_{layout.outcomes[k].name.lower()}" if len(layout.individual) > 1 else ""
+    return "" if layout.individual == [k] else f"_{layout.outcomes[k].name.lower()}"
 
 
 def _short_name(layout: Layout, regressor: Regressor) -> str:
