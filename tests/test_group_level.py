@@ -197,3 +197,16 @@ def test_a_saved_result_opens_whole(kind, data, tmp_path):
     for mediators in ("observed", "predicted"):
         expected = result.predict(mediators=mediators)
         assert_allclose(loaded.predict(data, mediators=mediators), expected)
+
+
+@pytest.mark.parametrize("kind", ["nested", "nested, by school", "nested logit"])
+def test_residual_files_hold_a_group_level_intercept(kind, data):
+    result = model_of(kind, data, "q ~ w").fit(reml=False)
+    rooms = data.groupby("room").first()
+    apart = PathModel.from_formula("q ~ w + (1 | school)", rooms).fit(reml=False)
+    found = result.level2_residuals(factor="school").set_index("l2id").sort_index()
+    expected = apart.level2_residuals().set_index("l2id").sort_index()
+    assert_allclose(
+        found[["ecintrcp_q", "pv11", "pvc11"]], expected[["ecintrcp", "pv00", "pvc00"]], atol=1e-4
+    )
+    assert len(result.level2_residuals(factor="room")) == CLASSES

@@ -98,7 +98,9 @@ class Fit:
     def between_design(self, factor: str) -> tuple[list[Regressor], Array, Array]:
         """A factor's coefficients, the one that each γ predicts or -1, and each γ's (J,) column."""
         layout = self.design.layout
-        coefficients = [*layout.coefficients, *(r for r in layout.random[factor] if r.between)]
+        keys = {regressor.key for regressor in layout.coefficients}
+        others = (r for r in layout.random[factor] if r.key not in keys)
+        coefficients = [*layout.coefficients, *others]
         rows = {regressor.key: row for row, regressor in enumerate(coefficients)}
         owners = [rows.get(r.key, rows.get((r.equation, r.within, ()), -1)) for r in layout.params]
         plain = [replace(r, between=()) if r.key in rows else r for r in layout.params]
@@ -112,8 +114,10 @@ class Fit:
         fitted = (owners == np.arange(len(rows))[:, None]) * self.estimates.gamma @ columns
         for parent, codes in level.parents.items():
             for r, values in zip(layout.random[parent], self.effects[parent].mean, strict=True):
-                weight = 1 if r.key in rows else level.between([r])[0]
-                fitted[rows.get(r.key, rows[r.equation, r.within, ()])] += values[codes] * weight
+                if r.key in rows:
+                    fitted[rows[r.key]] += values[codes]
+                elif r.between:
+                    fitted[rows[r.equation, r.within, ()]] += values[codes] * level.between([r])[0]
         total = fitted.copy()
         total[[rows[r.key] for r in layout.random[factor]]] += self.effects[factor].mean
         return coefficients, fitted, total
