@@ -1,12 +1,12 @@
 """Counterfactual worlds: the fitted system, simulated with the cause changed along some routes.
 
-Values are arrays that broadcast to (S, G, R): sets of parameters, groups and their rows. A
+Values are arrays that broadcast to (S, R, G): sets of parameters, rows and their groups. A
 discrete mediator adds an axis in front, with a weight for each value that it can take.
 """
 
 from collections.abc import Callable, Hashable
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,14 +27,37 @@ from mlpath.inference.responses import mean_response, support
 
 # The routes along which the cause has its new value; None is the factual world.
 World = frozenset[Route] | None
-# Beyond this many combinations of discrete values, further ones are drawn and not summed over.
-_MOST_BRANCHES = 64
+# Beyond this many combinations of discrete values, they are drawn and not summed over.
+_MOST_BRANCHES = 32
 # A linear predictor that makes an event certain, or impossible.
 _CERTAIN = 700.0
 
 
+class Timeline(NamedTuple):
+    """Steps up to 0: where the simulation starts, and the first and last with the cause set."""
+
+    start: int
+    first: int
+    last: int
+
+
+def branches(structure: Structure) -> int:
+    """How many combinations of discrete values a row splits into; 0 if they are drawn instead."""
+    design, count = structure.design, 1
+    for name, node in structure.nodes.items():
+        k = node.equation
+        if k is None or name == structure.end or design.layout.outcomes[k].family == GAUSSIAN:
+            continue
+        if any(k in pair for pair in design.layout.error_pairs):
+            return 0
+        # Each equation that reads a mediator may see it in another world.
+        readers = sum(k in design.graph.parents(j) for j in range(len(design.layout.outcomes)))
+        count *= support(design.layout.outcomes[k].family, np.zeros(1))[0].size ** readers
+    return count if count <= _MOST_BRANCHES else 0
+
+
 class Worlds:
-    """Steps count back from 0, the outcome's. The cause is set from step `first` to `last`."""
+    """The worlds of one sample of groups, each value of which is worked out once."""
 
     def __init__(
         self,
@@ -43,10 +66,11 @@ class Worlds:
         selection: Selection,
         drawn: Parameters,
         effects: Array,
-        steps: tuple[int, int, int],
+        timeline: Timeline,
     ) -> None:
         self.structure, self.design, self.population = structure, structure.design, population
-        self.start, self.first, self.last = steps
+        self.start, self.first, self.last = timeline
+        self._branching = not self.start and branches(structure)
         self.psi, self.effects = drawn.psi, dict(zip(selection.random, effects, strict=True))
         self.gamma = dict(zip(selection.coefficients, drawn.gamma.T[..., None, None], strict=True))
         self.sampled = False
@@ -54,7 +78,7 @@ class Worlds:
         self._known: dict[Hashable, Any] = {}
 
     def mean_outcome(self, step: int, world: World) -> Array:
-        """The outcome's (S, G, R) expected value."""
+        """The outcome's (S, R, G) expected value."""
         structure = self.structure
         node, layout = structure.nodes[structure.end], self.design.layout
         k = node.equation
@@ -117,7 +141,7 @@ class Worlds:
 
         def among_groups() -> Array:
             # An observed outcome keeps its own residual. An unobserved one is a change.
-            total = np.zeros(()) if node.equation is None else self._observed_piece(name, step)
+            total = np.zeros(()) if node.equation is None else self._observed_piece(name, step)[:1]
             for term in (term for term in node.terms if self._readings(term.regressor)):
                 r = term.regressor
                 origin = (
@@ -134,7 +158,21 @@ class Worlds:
             assert node.equation is not None
             return self._realised(node.equation, self._predictor(name, step, world), step)
 
-        return self._once((name, step, world), among_groups if node.group_level else individual)
+        if not node.group_level:
+            return self._once((name, step, world), individual)
+        timeless = step >= self.first and self._once(name, lambda: self._is_timeless(name))
+        return self._once((name, 0 if timeless else step, world), among_groups)
+
+    def _is_timeless(self, name: str) -> bool:
+        """Whether a group-level variable is the same at every step of a lasting change."""
+        structure = self.structure
+        read = {
+            e.variable for t in structure.nodes[name].terms for e in self._readings(t.regressor)
+        }
+        earlier = (each for each in read if each in structure.nodes)
+        return structure.whole_group and all(
+            structure.nodes[each].group_level and self._is_timeless(each) for each in earlier
+        )
 
     def _predictor(self, name: str, step: int, world: World) -> Array:
         settled, slopes = self._once((name, step), lambda: self._settled(name, step))
@@ -270,7 +308,7 @@ class Worlds:
                 values = self._expression(source.argument, source.argument.text, step, each, True)
                 if source.statistic == "group_mean":
                     return self._group_mean(values)
-                size = self.population.rows.shape[1]
+                size = len(self.population.rows)
                 squares = self._group_mean((values - self._group_mean(values)) ** 2)
                 return np.sqrt(squares * size / (size - 1))
 
@@ -318,14 +356,13 @@ class Worlds:
 
     def _realised(self, k: int, eta: Array, step: int) -> Array:
         layout = self.design.layout
-        family, linked = layout.outcomes[k].family, any(k in pair for pair in layout.error_pairs)
+        family = layout.outcomes[k].family
         shape = np.broadcast_shapes(eta.shape, (len(self.psi), *self.population.rows.shape))
-        if family != GAUSSIAN and not linked and not self.start:
+        if family != GAUSSIAN and self._branching:
             values, weights = support(family, np.broadcast_to(eta, shape).ravel())
-            if np.prod(shape[:-3]) * values.shape[1] <= _MOST_BRANCHES:
-                axes = (-1, *[1] * (len(self._weights) + 3 - len(shape)), *shape)
-                self._weights.append(weights.T.reshape(axes))
-                return values.T.reshape(axes)
+            axes = (-1, *[1] * (len(self._weights) + 3 - len(shape)), *shape)
+            self._weights.append(weights.T.reshape(axes))
+            return values.T.reshape(axes)
         self.sampled |= family != GAUSSIAN
         errors = self._once(
             ("errors", step),
@@ -348,7 +385,7 @@ class Worlds:
 
     def _group_mean(self, values: Array) -> Array:
         values = self._averaged(values)
-        return values.mean(axis=-1, keepdims=True) if values.ndim else values
+        return values.mean(axis=-2, keepdims=True) if values.ndim else values
 
 
 def _columns(r: Regressor) -> tuple[Any, ...]:

@@ -58,7 +58,14 @@ class EffectsTable(pd.DataFrame):
     def __repr__(self) -> str:
         above = fill(self.question, _WIDTH)
         below = (fill(note, _WIDTH, break_on_hyphens=False) for note in self._notes())
-        return "\n".join([above, super().__repr__(), *below, *(f"    {f}" for f in self.formulas)])
+        return "\n".join(
+            [
+                above,
+                self.to_string(max_rows=pd.get_option("display.max_rows")),
+                *below,
+                *(f"    {f}" for f in self.formulas),
+            ]
+        )
 
     def _repr_html_(self) -> str | None:
         if (table := super()._repr_html_()) is None:
