@@ -26,6 +26,7 @@ from mlpath.inference.draws import Parameters
 
 # Fuller's ridge, in squared standard errors of a covariate's variance between groups.
 _RIDGE = 3.0
+_STEP = 1e-6
 
 
 def latent_name(variable: str) -> str:
@@ -254,6 +255,14 @@ class _LatentMeans:
             return paths, total @ residuals, total @ own @ total.mT
 
         def values(drawn: Parameters) -> Array:
+            if not drawn.normal:
+                return regressions(drawn)
+            # A slope's estimate is nearer to normal than a variance's. Normal draws of τ would
+            # come close to zero too often, and the intervals would be too wide.
+            fitted = regressions(centre)
+            return fitted + (regressions(centre.towards(drawn, _STEP)) - fitted) / _STEP
+
+        def regressions(drawn: Parameters) -> Array:
             (paths, loadings, cov), slopes = covariances(drawn), []
             for each in self.regressions:
                 predictors, a = [index[j] for j in each.predictors], index[each.equation]

@@ -1,7 +1,7 @@
 """Simulating the estimates' sampling distribution, for intervals that need not be symmetric."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -12,30 +12,42 @@ from mlpath.estimation.space import matrix_root
 from mlpath.inference.estimates import Estimates, Sampling
 
 Seed = int | np.random.Generator | None
+_MATRICES = ("gamma", "tau", "psi")
 # For each tail, the outermost quantile and the one that sets the slope beyond it.
 _TAILS = ((0, 12), (-1, -13))
 
 
 @dataclass(frozen=True)
 class Parameters:
-    """S values of some of γ, of some rows of τ and of Ψ, as (S, n), (S, m, m) and (S, K, K)."""
+    """S values of some of γ, of some rows of τ and of Ψ, as (S, n), (S, m, m) and (S, K, K).
+
+    `normal` marks draws from the normal approximation, as against refits.
+    """
 
     gamma: Array
     tau: Array
     psi: Array
+    normal: bool = False
 
     def __len__(self) -> int:
         return len(self.gamma)
 
     def __getitem__(self, rows: slice) -> "Parameters":
-        return Parameters(self.gamma[rows], self.tau[rows], self.psi[rows])
+        return Parameters(self.gamma[rows], self.tau[rows], self.psi[rows], self.normal)
 
     @classmethod
     def of(cls, estimates: Sequence[Estimates]) -> "Parameters":
-        return cls(*(np.array([getattr(e, f) for e in estimates]) for f in ("gamma", "tau", "psi")))
+        gamma, tau, psi = (np.array([getattr(e, f) for e in estimates]) for f in _MATRICES)
+        return cls(gamma, tau, psi)
+
+    def towards(self, other: "Parameters", share: float) -> "Parameters":
+        """One set of parameters, moved a share of the way to each of some others."""
+        pairs = ((getattr(self, name), getattr(other, name)) for name in _MATRICES)
+        gamma, tau, psi = (own + share * (theirs - own) for own, theirs in pairs)
+        return Parameters(gamma, tau, psi)
 
     def part(self, places: Sequence[int] | Array, rows: Sequence[int] | Array) -> "Parameters":
-        return Parameters(self.gamma[:, places], self.tau[:, rows][:, :, rows], self.psi)
+        return replace(self, gamma=self.gamma[:, places], tau=self.tau[:, rows][:, :, rows])
 
 
 class Sampler:
@@ -83,6 +95,7 @@ class Sampler:
             centre.gamma + gamma,
             centre.tau + symmetric(tau, size),
             centre.psi + symmetric(psi, order),
+            normal=True,
         )
 
 
