@@ -72,9 +72,10 @@ class Revision:
         return next(found, object())
 
     def join_blocks(self, factor: str) -> None:
-        """Let all of a factor's random coefficients covary."""
-        members = self.random[factor]
-        self.random[factor] = dict.fromkeys(members, next(iter(members.values()), None))
+        """Let a factor's random coefficients covary, but for those of group-level equations."""
+        blocks = self.random[factor]
+        members = [r for r in blocks if r.equation in self.individual]
+        blocks |= dict.fromkeys(members, blocks[members[0]])
 
     def replace_column(
         self, k: int, column: CentredProduct, within: Product, centring: str | None
