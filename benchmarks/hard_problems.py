@@ -12,8 +12,8 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 import mlpath
 from benchmarks.peers import Case, fit_mixedlm, fit_statsmodels
-from mlpath.estimation.optimiser import damped_newton, minimise
-from mlpath.fitting.likelihoods import likelihood_of
+from mlpath.fitting.kernels import likelihood_of
+from mlpath.optimise.newton import damped_newton, minimise
 
 CLOSE = 1e-4
 
@@ -70,7 +70,7 @@ def best_of_starts(model, starts, seed):
         root = rng.normal(size=(size, rng.integers(1, size + 1))) * np.exp(rng.normal(-1.5, 1.2))
         start = space.pack(root @ root.T, errors * np.exp(rng.normal(0, 0.3, len(errors))))
         deviances.append(minimise(likelihood, damped_newton, start=start).trace[-1])
-    return design.problem.basis.loglike(min(deviances), reml=True)
+    return design.problem.scaling.loglike(min(deviances), reml=True)
 
 
 def peer_loglikes(problem):

@@ -8,24 +8,24 @@ from typing import Any
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from mlpath import fitting
-from mlpath.design.build import build_design, key_columns
-from mlpath.design.distributed import build_distributed, header, is_dask
-from mlpath.design.exact_links import without_added_links
-from mlpath.design.model_design import Design
-from mlpath.design.namespace import callers_names
-from mlpath.design.specification import Specification, family_names
+from mlpath.building.build import build_design, key_columns
+from mlpath.building.dask.passes import build_distributed, header, is_dask
+from mlpath.data.tables import Table, read_group_data
+from mlpath.design.record import Design
 from mlpath.design.stacked import Matrices, stack
-from mlpath.design.tables import Table, read_group_data
 from mlpath.errors import FormulaError
-from mlpath.fitting.entropy import fit_entropy
 from mlpath.fitting.estimable_links import fit_estimable
-from mlpath.fitting.supports import Bounds, Intervals
 from mlpath.formula.habits import refuse_habits
 from mlpath.formula.system import parse_system
 from mlpath.formula.text import statements
+from mlpath.gme.fit import fit_entropy
+from mlpath.gme.supports import Bounds, Intervals
+from mlpath.identification.exact_links import without_added_links
 from mlpath.report.two_stage import describe_model
 from mlpath.results import PathResults
-from mlpath.results.entropy import GMEResults
+from mlpath.results.gme import GMEResults
+from mlpath.specification.arguments import Specification, family_names
+from mlpath.terms.namespace import callers_names
 
 
 def _warn_unless_converged(converged: bool, iterations: int) -> None:

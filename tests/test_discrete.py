@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
 import mlpath
-from mlpath.inference.responses import mean_response, support
+from mlpath.families.responses import mean_response, support
 from tests.samples import build, fit, mediation_data
 
 MIXED = ["m ~ x + (1 | g)", "y ~ m + x + (1 | g)"]

@@ -10,9 +10,9 @@ from scipy import special, stats
 
 from benchmarks.cross_lags import fit_panel, panel
 from mlpath import PathResults
-from mlpath.effects.resampling import bootstrap
-from mlpath.estimation.discrete_errors import realise
-from mlpath.fitting.likelihoods import likelihood_of
+from mlpath.fitting.kernels import likelihood_of
+from mlpath.inference.bootstrap import bootstrap
+from mlpath.likelihood.discrete_errors import realise
 from tests.samples import build, fit
 
 LINKED = ["a ~ x + (1 | g)", "b ~ x + (1 | g)", "a ~~ b"]

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import mlpath
-from mlpath.inference.routes import NormalMoments, spread
+from mlpath.effects.normal_products import NormalMoments, spread
 from tests.samples import fit, mediation_data
 
 A, B, C = "x->m", "m->y", "x->y"

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from scipy import linalg, special, stats
 
-from mlpath.estimation.generalized import FAMILIES, Generalized, separated
-from mlpath.estimation.optimiser import minimise
-from mlpath.estimation.rows import RowEquation, RowSystem
-from mlpath.estimation.space import Space
+from mlpath.families.discrete import FAMILIES
+from mlpath.likelihood.generalized import Generalized, separated
+from mlpath.likelihood.rows import RowEquation, RowSystem
+from mlpath.optimise.newton import minimise
+from mlpath.optimise.variances import VarianceParameters
 
 LOG_DENSITIES = {
     "logit": lambda y, eta: special.log_expit((2 * y - 1) * eta),
@@ -50,7 +51,7 @@ def simulate(families, widths, kind="one", rows=48, sd=0.7, seed=0, blocks=None)
     full = tuple(tuple(range(a, b)) for a, b in pairwise(np.cumsum((0, *sizes))) if b > a)
     gaussian = [k for k, family in enumerate(families) if family == "gaussian"]
     errors = tuple((a, b) for a in gaussian for b in gaussian if a >= b)
-    space = Space(sizes, blocks or full, len(families), errors)
+    space = VarianceParameters(sizes, blocks or full, len(families), errors)
     return RowSystem(tuple(equations), codes, tuple(int(c.max()) + 1 for c in codes), space)
 
 
@@ -232,7 +233,7 @@ def test_a_block_diagonal_tau_gives_the_sum_of_its_parts():
     system = simulate(["logit", "poisson", "probit"], [[2, 2, 1]], rows=180, blocks=blocks)
     parts = []
     for equation, block in zip(system.equations, blocks, strict=True):
-        space = Space((len(block),), (tuple(range(len(block))),), 1, ())
+        space = VarianceParameters((len(block),), (tuple(range(len(block))),), 1, ())
         parts.append(RowSystem((equation,), system.codes, system.counts, space))
     for nodes, allowed in ((1, 1e-8), (None, 2e-3)):
         whole, *apart = (minimise(Generalized(s, nodes)).point.deviance for s in (system, *parts))
@@ -249,7 +250,7 @@ def test_fits_without_true_variance_converge_with_finite_inference(families, wid
     profile = found.point.profile()
     assert found.converged
     assert len(found.trace) < 30
-    assert np.isfinite(found.chart.quadratic(profile.hessian).inverse_root()).all()
+    assert np.isfinite(found.coordinates.quadratic(profile.hessian).inverse_root()).all()
     assert (np.linalg.eigvalsh(profile.cov) > 0).all()
 
 
@@ -257,7 +258,7 @@ def test_fits_without_true_variance_converge_with_finite_inference(families, wid
 def test_identical_groups_give_the_ordinary_regression(width):
     codes, outcome = np.repeat(np.arange(10), 4), np.tile([0.0, 1, 1, 1], 10)
     equation = RowEquation("logit", outcome, np.ones((1, 40)), (np.ones((width, 40)),))
-    space = Space((width,), ((0,),) * width, 1, ())
+    space = VarianceParameters((width,), ((0,),) * width, 1, ())
     found = minimise(Generalized(RowSystem((equation,), (codes,), (10,), space)))
     assert found.converged
     assert found.theta == pytest.approx([0] * width + [np.log(3)], abs=1e-5)

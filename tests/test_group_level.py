@@ -9,7 +9,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 from mlpath import DataError, PathModel, PathResults, fitting
-from mlpath.design.layout import Outcome, Regressor
+from mlpath.specification.layout import Outcome, Regressor
 
 SCHOOLS, CLASSES, AREAS = 24, 90, 15
 NESTED = "(1 | room) + (1 | school)"

@@ -9,9 +9,10 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 import mlpath
 from benchmarks.integration import Crossed, Slopes, fit
-from mlpath.estimation.generalized import FAMILIES, Generalized, integrals
-from mlpath.estimation.generalized.hessians import _differenced, exact_hessian, stand_ins
-from mlpath.estimation.optimiser import minimise
+from mlpath.families.discrete import FAMILIES
+from mlpath.likelihood.generalized import Generalized, integrals
+from mlpath.likelihood.generalized.hessians import _differenced, exact_hessian, working_information
+from mlpath.optimise.newton import minimise
 from tests.test_generalized_likelihood import STRUCTURES, Dense, flattened, simulate, some_theta
 
 
@@ -90,7 +91,7 @@ def test_laplaces_hessian_is_borrowed_only_where_it_gives_the_same_errors(
     persons, answers, borrowed
 ):
     point = fit(Crossed(0, persons, answers, intercept=0))._fit.point._approximation
-    expected = stand_ins(point).expected
+    expected = working_information(point).expected
     used, own = exact_hessian(point, expected), _differenced(point, expected)
     assert np.allclose(used, own, rtol=1e-4, atol=0) != borrowed
     np.testing.assert_allclose(*(np.diag(np.linalg.inv(h)) for h in (used, own)), rtol=0.02)

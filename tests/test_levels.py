@@ -9,8 +9,8 @@ import pytest
 from scipy import linalg, stats
 
 import mlpath
-from mlpath.estimation.several_factors import MAX_CROSSED_EFFECTS
 from mlpath.fitting import estimate
+from mlpath.likelihood.sparse import MAX_CROSSED_EFFECTS
 from tests.dense import Dense, assert_close, symmetric_unit
 from tests.samples import assert_same_fit, build, fit
 

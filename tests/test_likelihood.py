@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from mlpath.estimation.two_level import TwoLevel
+from mlpath.likelihood.moments.two_level import TwoLevel
 from tests.dense import CASES, Dense, assert_close, case, differences, fitted
 
 every_case = pytest.mark.parametrize("name", CASES)
@@ -13,27 +13,27 @@ both_likelihoods = pytest.mark.parametrize("reml", [True, False], ids=["REML", "
 def away_from_optimum(name, reml):
     """The fast and the dense likelihood at one θ, and the Jacobian between their two scales."""
     problem, system = case(name)[1].design.problem, fitted(name, reml)[1].system
-    likelihood, basis, space = TwoLevel(problem.system, reml), problem.basis, system.space
+    likelihood, scaling, space = TwoLevel(problem.system, reml), problem.scaling, system.space
     theta = likelihood.start()
     theta += 0.01 * np.random.default_rng(0).uniform(0, 0.5, len(theta))
     units = np.eye(len(theta))
     jacobian = np.array(
-        [space.pack(basis.tau(space.tau(u)), basis.psi(space.psi_change(u))) for u in units]
+        [space.pack(scaling.tau(space.tau(u)), scaling.psi(space.psi_change(u))) for u in units]
     )
-    return likelihood.evaluate(theta), Dense(system, theta @ jacobian, reml), jacobian, basis
+    return likelihood.evaluate(theta), Dense(system, theta @ jacobian, reml), jacobian, scaling
 
 
 @every_case
 @both_likelihoods
 def test_likelihood_and_derivatives_anywhere(name, reml):
-    point, dense, jacobian, basis = away_from_optimum(name, reml)
+    point, dense, jacobian, scaling = away_from_optimum(name, reml)
     derivatives, profile = point.derivatives(), point.profile()
-    assert_close(basis.loglike(point.deviance, reml), dense.llf, 1e-11)
+    assert_close(scaling.loglike(point.deviance, reml), dense.llf, 1e-11)
     assert_close(-derivatives.gradient / 2, jacobian @ dense.gradient)
     assert_close(derivatives.expected / 2, jacobian @ dense.expected @ jacobian.T)
     assert_close(derivatives.observed / 2, jacobian @ dense.observed @ jacobian.T)
-    assert_close(profile.gamma_slopes @ basis.fixed.T, jacobian @ dense.gamma_slopes)
-    cov_slopes = basis.fixed @ profile.cov_slopes @ basis.fixed.T
+    assert_close(profile.gamma_slopes @ scaling.fixed.T, jacobian @ dense.gamma_slopes)
+    cov_slopes = scaling.fixed @ profile.cov_slopes @ scaling.fixed.T
     assert_close(cov_slopes, np.tensordot(jacobian, dense.cov_slopes, 1))
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from mlpath import DataError, FormulaError, limits
-from mlpath.design.checks import require_room_for_sandwich
+from mlpath.identification.checks import require_room_for_sandwich
 from tests.samples import build, mediation_data
 
 ROWS = np.arange(4000)

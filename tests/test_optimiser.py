@@ -9,8 +9,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import mlpath
 from benchmarks.hard_problems import CLOSE, attempt, hard_problem
-from mlpath.estimation.optimiser import damped_newton, minimise
-from mlpath.fitting.likelihoods import likelihood_of
+from mlpath.fitting.kernels import likelihood_of
+from mlpath.optimise.newton import damped_newton, minimise
 from tests.samples import build, fit, mediation_data
 
 

@@ -16,7 +16,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from mlpath import DataError, FormulaError, PathResults
-from mlpath.design import tables
+from mlpath.data import tables
 from tests.samples import assert_same_fit, build, fit, mediation_data
 
 DATA = mediation_data()

@@ -8,7 +8,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 from mlpath import PathModel
-from mlpath.estimation.generalized import separated
+from mlpath.likelihood.generalized import separated
 
 FAMILIES = {
     "logit": ("b", sm.families.Binomial()),

@@ -8,7 +8,7 @@ import pytest
 import statsmodels.formula.api as smf
 
 from mlpath import DataError, FormulaError, PathModel
-from mlpath.estimation.generalized import cells
+from mlpath.likelihood.generalized import sorted_rows
 
 RNG = np.random.default_rng(0)
 DATA = pd.DataFrame(RNG.normal(size=(120, 4)), columns=list("abcd")).assign(
@@ -46,7 +46,7 @@ def test_the_most_nodes_that_a_refusal_allows_work(formula, nodes):
     ],
 )
 def test_the_remedy_gives_a_fit(refused, error, remedy, followed, monkeypatch):
-    monkeypatch.setattr(cells, "MAX_CROSSED_EFFECTS", 8)
+    monkeypatch.setattr(sorted_rows, "MAX_CROSSED_EFFECTS", 8)
     with pytest.raises(error, match=remedy):
         refused()
     assert fit(followed).converged

@@ -10,16 +10,10 @@ from numpy.testing import assert_allclose
 from scipy.linalg import block_diag
 
 from mlpath.errors import DataError
-from mlpath.estimation.optimiser import igls, minimise
-from mlpath.estimation.rows import RowEquation, RowSystem
-from mlpath.estimation.several_factors import (
-    MAX_CROSSED_EFFECTS,
-    SeveralFactors,
-    batches,
-    check_size,
-    steps,
-)
-from mlpath.estimation.space import Space
+from mlpath.likelihood.rows import RowEquation, RowSystem
+from mlpath.likelihood.sparse import MAX_CROSSED_EFFECTS, SeveralFactors, batches, check_size, steps
+from mlpath.optimise.newton import igls, minimise
+from mlpath.optimise.variances import VarianceParameters
 
 ROWS = 120
 
@@ -76,7 +70,9 @@ def generate(rng, codes, widths, errors=None, independent=False, fixed=2, spread
     blocks = tuple(tuple(range(a, b)) for a, b in pairwise(edges) if b > a)
     if errors is None:
         errors = tuple((a, b) for a in range(len(widths)) for b in range(a + 1))
-    return RowSystem(tuple(equations), codes, counts, Space(sizes, blocks, len(widths), errors))
+    return RowSystem(
+        tuple(equations), codes, counts, VarianceParameters(sizes, blocks, len(widths), errors)
+    )
 
 
 def design(name, **options):

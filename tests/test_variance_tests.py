@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from mlpath import FormulaError
-from mlpath.inference.group_fits import homogeneity
+from mlpath.fitting.group_fits import homogeneity
 from tests.dense import CASES, assert_close, case, fitted
 from tests.samples import MEDIATION, build, fit, mediation_data
 

@@ -1,1 +1,1 @@
-"""The user's tables to a sample, labelled columns and per-group moments."""
+"""A compiled model with its data: their moments, and the arrays that a likelihood takes."""

@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from mlpath.arrays import Array
-from mlpath.design.columns import Rows
-from mlpath.design.grouping import Grouping, runs
-from mlpath.estimation.moments import Moments
+from mlpath.data.grouping import Grouping, runs
+from mlpath.likelihood.moments.sums import Moments
+from mlpath.terms.columns import Rows
 
 _CACHE_FLOATS = 120_000
 # Up to this many columns, one bincount per product beats a sparse matrix product.
@@ -27,7 +27,7 @@ def summarise(
     column that is constant in a group has exactly no variation there.
     """
     width, groups, codes = len(readers), len(grouping), grouping.codes
-    origin = np.array([read(grouping.witness) for read in readers])
+    origin = np.array([read(grouping.example_row) for read in readers])
     sums, cross = np.zeros((width, groups)), np.zeros((leading, width, groups))
     pooled = np.zeros((width, width))
     length = max(_CACHE_FLOATS // width, 1024)

@@ -7,26 +7,26 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from mlpath.arrays import Array
-from mlpath.design.columns import ALL, Columns, Rows
-from mlpath.design.group_level import unit_columns
-from mlpath.design.layout import CentredProduct, Layout, Outcome, Product, Regressor
 from mlpath.design.one_pass import summarise
-from mlpath.design.variants import keep_equations
 from mlpath.errors import DataError, listing
-from mlpath.estimation.basis import Basis, DependentColumn
-from mlpath.estimation.generalized import FAMILIES
-from mlpath.estimation.independent import IndependentSystems
-from mlpath.estimation.moments import CONSTANT, MomentColumns, MomentEquation, Moments
-from mlpath.estimation.reduction import Reduced, reduce
-from mlpath.estimation.rows import RawEquation, RowSystem, standardise
+from mlpath.families.discrete import FAMILIES
+from mlpath.likelihood.independent import IndependentSystems
+from mlpath.likelihood.moments.reduction import Reduced, reduce
+from mlpath.likelihood.moments.sums import CONSTANT, MomentColumns, MomentEquation, Moments
+from mlpath.likelihood.rows import RawEquation, RowSystem, standardise
+from mlpath.likelihood.scaling import DependentColumn, Scaling
+from mlpath.specification.group_level import unit_columns
+from mlpath.specification.layout import CentredInteraction, Interaction, Layout, Outcome, Regressor
+from mlpath.specification.submodels import keep_equations
+from mlpath.terms.columns import ALL, Columns, Rows
 
 
 @dataclass(frozen=True)
 class Centres:
     """Each level-1 column's means over the analysed rows: by group, and overall."""
 
-    by_group: Mapping[CentredProduct, Array] = field(default_factory=dict)
-    overall: Mapping[CentredProduct, float] = field(default_factory=dict)
+    by_group: Mapping[CentredInteraction, Array] = field(default_factory=dict)
+    overall: Mapping[CentredInteraction, float] = field(default_factory=dict)
 
     def of(self, regressor: Regressor) -> Array | float:
         if regressor.centring == "group":
@@ -34,7 +34,7 @@ class Centres:
         return self.overall[regressor.column] if regressor.centring == "grand" else 0.0
 
     def including(
-        self, products: Sequence[CentredProduct], means: Iterable[Array], sizes: Array
+        self, products: Sequence[CentredInteraction], means: Iterable[Array], sizes: Array
     ) -> "Centres":
         """With further columns' group means. A grand mean that is already known stays."""
         by_group = dict(zip(products, means, strict=True))
@@ -45,7 +45,7 @@ class Centres:
         """The centres of some of the groups."""
         return Centres({name: own[groups] for name, own in self.by_group.items()}, self.overall)
 
-    def product(self, column: CentredProduct, columns: Columns, rows: Rows = ALL) -> Array:
+    def product(self, column: CentredInteraction, columns: Columns, rows: Rows = ALL) -> Array:
         """A product of pieces, some of which are centred first."""
         factors = (
             columns.pieces[piece].at(rows)
@@ -55,7 +55,9 @@ class Centres:
         )
         return functools.reduce(np.multiply, factors)
 
-    def at(self, column: CentredProduct, how: str, columns: Columns, rows: Rows) -> Array | float:
+    def at(
+        self, column: CentredInteraction, how: str, columns: Columns, rows: Rows
+    ) -> Array | float:
         """A column's "group" or "grand" mean, row by row."""
         if how == "grand":
             return self.overall[column]
@@ -63,7 +65,7 @@ class Centres:
 
 
 @dataclass(frozen=True)
-class Summary:
+class SufficientStatistics:
     """What is known of the model's `groups` once the rows have been read.
 
     Attributes
@@ -77,7 +79,7 @@ class Summary:
     """
 
     moments: Moments
-    places: Mapping[CentredProduct, int]
+    places: Mapping[CentredInteraction, int]
     sizes: Array
     centres: Centres
     group_values: Mapping[str, Array]
@@ -89,16 +91,16 @@ class Problem:
     """A standardised system, and the way back to the data's scale."""
 
     system: Reduced | RowSystem | IndependentSystems
-    basis: Basis
+    scaling: Scaling
 
 
-def leading_columns(layout: Layout) -> list[CentredProduct]:
+def leading_columns(layout: Layout) -> list[CentredInteraction]:
     """The level-1 columns whose products a two-level likelihood needs by group."""
     regressors = (*layout.all_random, *(r for r in layout.params if r.between))
     return list(dict.fromkeys(r.column for r in regressors if r.within and layout.two_level))
 
 
-def moment_columns(layout: Layout, complete: bool = False) -> tuple[list[CentredProduct], int]:
+def moment_columns(layout: Layout, complete: bool = False) -> tuple[list[CentredInteraction], int]:
     """The level-1 columns, and how many of the first get their products kept by group."""
     leading = leading_columns(layout)
     others = (r.column for r in (*layout.all_random, *layout.params) if r.within)
@@ -112,13 +114,13 @@ def moment_columns(layout: Layout, complete: bool = False) -> tuple[list[Centred
     return products, len(products if complete else leading)
 
 
-def centred_first(products: Iterable[CentredProduct]) -> list[Product]:
+def centred_first(products: Iterable[CentredInteraction]) -> list[Interaction]:
     """The pieces whose means must be known before some products can be formed."""
     pieces = (piece for product in products for piece in product)
     return list(dict.fromkeys(piece[:1] for piece in pieces if not isinstance(piece, str)))
 
 
-def pieces_in(products: Iterable[CentredProduct]) -> set[str]:
+def pieces_in(products: Iterable[CentredInteraction]) -> set[str]:
     return {p if isinstance(p, str) else p[0] for product in products for p in product}
 
 
@@ -130,9 +132,9 @@ def group_pieces(layout: Layout) -> list[str]:
 def read_rows(
     layout: Layout,
     columns: Columns,
-    overall: Mapping[CentredProduct, float] | None = None,
+    overall: Mapping[CentredInteraction, float] | None = None,
     complete: bool = False,
-) -> Summary:
+) -> SufficientStatistics:
     """Summarise the rows. `overall` fixes the grand means, as resampling must."""
     products, leading = moment_columns(layout, complete)
     groups, weights, first = columns.factors[0], columns.weights, centred_first(products)
@@ -142,23 +144,23 @@ def read_rows(
     readers = [functools.partial(known.product, product, columns) for product in products]
     moments = summarise(readers, leading, groups, weights)
     means = moments.means if weights is None else summarise(readers, 0, groups).means
-    values = {name: columns.pieces[name].at(groups.witness) for name in group_pieces(layout)}
+    values = {name: columns.pieces[name].at(groups.example_row) for name in group_pieces(layout)}
     summary = summary_of(products, moments, means, groups.sizes, values, known)
     return summary if weights is None else replace(summary, log_weights=np.log(weights).sum())
 
 
 def summary_of(
-    products: Sequence[CentredProduct],
+    products: Sequence[CentredInteraction],
     moments: Moments,
     means: Array,
     sizes: Array,
     group_values: Mapping[str, Array],
     known: Centres | None = None,
-) -> Summary:
+) -> SufficientStatistics:
     """`means` are the columns' unweighted group means; `known` are centres found earlier."""
     centres = (known or Centres()).including(products, means, sizes)
     places = {product: place for place, product in enumerate(products)}
-    return Summary(moments, places, sizes, centres, group_values)
+    return SufficientStatistics(moments, places, sizes, centres, group_values)
 
 
 def grand_mean(means: Array, sizes: Array) -> float:
@@ -178,7 +180,7 @@ def regressor_values(
 
 
 def prepare(
-    layout: Layout, summary: Summary, columns: Columns | None, complete: bool = False
+    layout: Layout, summary: SufficientStatistics, columns: Columns | None, complete: bool = False
 ) -> Problem:
     """Standardise the system, and refuse a design that lacks full rank."""
     try:
@@ -188,22 +190,22 @@ def prepare(
 
 
 def standardised(
-    layout: Layout, summary: Summary, columns: Columns | None, complete: bool = False
+    layout: Layout, summary: SufficientStatistics, columns: Columns | None, complete: bool = False
 ) -> Problem:
     system: Reduced | RowSystem | IndependentSystems
     if layout.two_level:
         equations = moment_equations(layout, summary)
-        system, basis = reduce(summary.moments, equations, layout.space, complete)
+        system, scaling = reduce(summary.moments, equations, layout.space, complete)
     else:
         assert columns is not None
         together = len(layout.individual) == len(layout.outcomes)
-        system, basis = (row_system if together else _in_parts)(layout, summary.centres, columns)
-    return Problem(system, basis.with_weights(summary.log_weights))
+        system, scaling = (row_system if together else _in_parts)(layout, summary.centres, columns)
+    return Problem(system, scaling.with_weights(summary.log_weights))
 
 
 def _in_parts(
     layout: Layout, centres: Centres, columns: Columns
-) -> tuple[IndependentSystems, Basis]:
+) -> tuple[IndependentSystems, Scaling]:
     """The level-1 equations on the rows, and each group-level one on its own units."""
     count = len(layout.individual)
     runs = [(range(count), columns)] if count else []
@@ -217,7 +219,7 @@ def _in_parts(
             raise DependentColumn(equations[found.equation], found.factor, found.sums) from None
     systems, bases = zip(*parts, strict=True)
     whole = IndependentSystems(systems, layout.space)
-    return whole, whole.basis(bases)
+    return whole, whole.scaling(bases)
 
 
 def certain_sides(outcome: Outcome, columns: Columns) -> Array:
@@ -229,7 +231,7 @@ def certain_sides(outcome: Outcome, columns: Columns) -> Array:
     return sides
 
 
-def row_system(layout: Layout, centres: Centres, columns: Columns) -> tuple[RowSystem, Basis]:
+def row_system(layout: Layout, centres: Centres, columns: Columns) -> tuple[RowSystem, Scaling]:
     """The system row by row; an equation's design is built only while it is standardised."""
     weight = 1.0 if columns.weights is None else np.sqrt(columns.weights)
     # A row that an equation leaves out is all zeros there, which adds a constant to the likelihood.
@@ -259,11 +261,11 @@ def row_system(layout: Layout, centres: Centres, columns: Columns) -> tuple[RowS
         for k, outcome in enumerate(layout.outcomes)
     )
     codes = tuple(factor.codes for factor in columns.factors)
-    system, basis = standardise(raw, codes, tuple(map(len, columns.factors)), layout.space)
-    return system, replace(basis, log_jacobian=basis.log_jacobian - constant)
+    system, scaling = standardise(raw, codes, tuple(map(len, columns.factors)), layout.space)
+    return system, replace(scaling, log_jacobian=scaling.log_jacobian - constant)
 
 
-def moment_equations(layout: Layout, summary: Summary) -> list[MomentEquation]:
+def moment_equations(layout: Layout, summary: SufficientStatistics) -> list[MomentEquation]:
     moments, groups = summary.moments, len(summary.sizes)
     ones, rows = np.ones(groups), int(summary.sizes.sum())
 
@@ -299,7 +301,7 @@ def moment_equations(layout: Layout, summary: Summary) -> list[MomentEquation]:
     return equations
 
 
-def group_product(pieces: Product, values: Mapping[str, Array]) -> Array:
+def group_product(pieces: Interaction, values: Mapping[str, Array]) -> Array:
     """A group-level column; the empty product is a scalar 1."""
     result = values[pieces[0]] if pieces else np.ones(())
     for piece in pieces[1:]:

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from mlpath.arrays import Array
-from mlpath.design.columns import Piece
-from mlpath.design.compiler import number_blocks
-from mlpath.design.layout import CentredProduct, Outcome, Product, Regressor
-from mlpath.design.model_design import Design
-from mlpath.design.sample import Variable
+from mlpath.data.sample import Variable
+from mlpath.design.record import Design
 from mlpath.formula.expressions import Expression, GroupStatistic, Name
 from mlpath.formula.names import coefficient_name
+from mlpath.specification.compiler import number_blocks
+from mlpath.specification.layout import CentredInteraction, Interaction, Outcome, Regressor
+from mlpath.terms.columns import EncodedColumn
 
 # The share of a column's spread that may be left by others and still count as rounding.
 _ROUNDING = 1e-2
@@ -62,7 +62,7 @@ class Revision:
         self.params.append(self._intercept(k, ()))
         return k
 
-    def add_random(self, factor: str, k: int, between: Product = ()) -> None:
+    def add_random(self, factor: str, k: int, between: Interaction = ()) -> None:
         if not any(r.key == (k, (), between) for r in self.random[factor]):
             self.random[factor][self._intercept(k, between)] = (k, between)
 
@@ -78,7 +78,7 @@ class Revision:
         blocks |= dict.fromkeys(members, blocks[members[0]])
 
     def replace_column(
-        self, k: int, column: CentredProduct, within: Product, centring: str | None
+        self, k: int, column: CentredInteraction, within: Interaction, centring: str | None
     ) -> None:
         """Give an equation's fixed and random terms another level-1 column, or another centre."""
 
@@ -93,7 +93,7 @@ class Revision:
         self.params = list(map(centred, self.params))
         self.random = {f: {centred(r): b for r, b in own.items()} for f, own in self.random.items()}
 
-    def group_mean(self, column: CentredProduct, factor: str) -> str | None:
+    def group_mean(self, column: CentredInteraction, factor: str) -> str | None:
         """The piece that holds a level-1 column's means; None if all groups have the same."""
         design, layout = self.design, self.design.layout
         pieces = [piece if isinstance(piece, str) else piece[0] for piece in column]
@@ -116,8 +116,8 @@ class Revision:
         return text
 
     def new_columns(
-        self, k: int, wanted: Iterable[Product], spanned: Sequence[Product] = ()
-    ) -> list[Product]:
+        self, k: int, wanted: Iterable[Interaction], spanned: Sequence[Interaction] = ()
+    ) -> list[Interaction]:
         """The group-level columns that an equation's intercept, and `spanned`, do not yet span."""
         present = [r.between for r in self.params if r.key[:2] == (k, ())]
         wanted = [each for each in dict.fromkeys(wanted) if each not in (*present, *spanned)]
@@ -133,7 +133,7 @@ class Revision:
                 left[place + 1 :] -= np.outer(left[place + 1 :] @ column, column / size**2)
         return [each for each, kept in zip(wanted, new[-len(wanted) :], strict=True) if kept]
 
-    def add_to_intercept(self, k: int, columns: Iterable[Product]) -> None:
+    def add_to_intercept(self, k: int, columns: Iterable[Interaction]) -> None:
         self.params += [self._intercept(k, between) for between in columns]
 
     def spare_groups(self, k: int, factor: str) -> int:
@@ -193,7 +193,7 @@ class Revision:
         random = {factor: dict(members) for factor, members in self.random.items()}
         return dict(self.outcomes), list(self.params), random, list(self.error_pairs)
 
-    def _intercept(self, k: int, between: Product) -> Regressor:
+    def _intercept(self, k: int, between: Interaction) -> Regressor:
         outcome = self.outcomes[k]
         if outcome.group_level:
             return Regressor(coefficient_name(between, outcome.name), k, (), between)
@@ -208,7 +208,7 @@ class Revision:
                 return f"({expression.inputs[0].text} == {value!r})"
         return piece
 
-    def values(self, product: Product) -> Array:
+    def values(self, product: Interaction) -> Array:
         """A group-level column by group if there is one factor, and otherwise by row."""
         design, single = self.design, len(self.design.levels) == 1
         values = np.ones(len(design.groups.sizes) if single else design.nobs)
@@ -234,7 +234,7 @@ def _with_means(design: Design, means: dict[str, tuple[Expression, str, Array]])
     pieces, variables, by_group = {}, {}, {}
     for name, (_, factor, values) in means.items():
         if design.sample is not None:
-            pieces[name] = Piece(values, design.rows.groupings[factor].codes)
+            pieces[name] = EncodedColumn(values, design.rows.groupings[factor].codes)
             variables[name] = Variable(pd.Series(values), factor)
         own = factor == design.layout.groups
         by_group[name] = values if own else design.rows.groups.means(pieces[name].at())

@@ -6,15 +6,15 @@ from typing import Any
 import pandas as pd
 
 from mlpath.arrays import Array
-from mlpath.design.columns import Columns, Piece
-from mlpath.design.evaluator import Evaluator
-from mlpath.design.group_tables import take
-from mlpath.design.grouping import Grouping
-from mlpath.design.model_design import Design
-from mlpath.design.prediction import Frame
-from mlpath.design.sample import Sample, Variable
-from mlpath.design.tables import plain
+from mlpath.data.group_tables import take
+from mlpath.data.grouping import Grouping
+from mlpath.data.sample import Sample, Variable
+from mlpath.data.tables import plain
+from mlpath.design.predictor import PredictionRows
+from mlpath.design.record import Design
 from mlpath.formula.expressions import Expression
+from mlpath.terms.columns import Columns, EncodedColumn
+from mlpath.terms.evaluator import Evaluator
 
 
 def inputs_of(design: Design, piece: str) -> set[str]:
@@ -57,16 +57,20 @@ def column_at(
     return next(iter(evaluator.encode(expression).full.values())).at()
 
 
-def altered(design: Design, k: int, base: Frame, rows: Array, changes: Mapping[str, Any]) -> Frame:
+def altered(
+    design: Design, k: int, base: PredictionRows, rows: Array, changes: Mapping[str, Any]
+) -> PredictionRows:
     """Equation k on some rows of `base`. Groups keep their means and statistics."""
     needed = set(design.layout.pieces_of(k))
     moved = {piece for piece in needed if inputs_of(design, piece) & set(changes)}
     others = {name for piece in moved for name in inputs_of(design, piece)} - set(changes)
     variables = {name: values_of(design, name, rows) for name in others} | dict(changes)
     pieces = {name: base.columns.pieces[name].restricted(rows) for name in needed - moved}
-    pieces |= {name: Piece(v) for name, v in pieces_at(design, moved, variables, len(rows)).items()}
+    pieces |= {
+        name: EncodedColumn(v) for name, v in pieces_at(design, moved, variables, len(rows)).items()
+    }
     factors = [Grouping(each.name, each.codes[rows], each.labels) for each in base.columns.factors]
-    return Frame(Columns(len(rows), pieces, factors), base.centres, base.places)
+    return PredictionRows(Columns(len(rows), pieces, factors), base.centres, base.places)
 
 
 def _made_up(variables: Mapping[str, Any], count: int) -> Sample:

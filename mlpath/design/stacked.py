@@ -7,10 +7,10 @@ import pandas as pd
 from scipy import sparse
 
 from mlpath.arrays import Array
-from mlpath.design.group_level import units_of
-from mlpath.design.layout import Regressor
-from mlpath.design.model_design import Design
 from mlpath.design.problem import regressor_values
+from mlpath.design.record import Design
+from mlpath.specification.group_level import units_of
+from mlpath.specification.layout import Regressor
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def stack(design: Design) -> Matrices:
     rank = np.arange(len(order)) - starts[codes]
     present = np.column_stack(
         [
-            np.isin(order, units_of(layout, k, columns).witness)
+            np.isin(order, units_of(layout, k, columns).example_row)
             if outcome.group_level
             else rank >= outcome.deviation
             for k, outcome in enumerate(layout.outcomes)

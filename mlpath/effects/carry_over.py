@@ -7,11 +7,11 @@ from typing import Final, Literal
 import numpy as np
 
 from mlpath.arrays import Array
+from mlpath.effects.normal_products import NormalMoments, spread
 from mlpath.effects.structure import DIRECT, Route
 from mlpath.errors import DataError, FormulaError
+from mlpath.fitting.draws import even_normals, symmetric_roots
 from mlpath.formula.graph import Reading
-from mlpath.inference.draws import even_normals, symmetric_roots
-from mlpath.inference.routes import NormalMoments, spread
 
 LONG_RUN: Final = "long-run"
 # A number of steps, or their sum.

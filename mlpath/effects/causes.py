@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mlpath.design.model_design import Design
+from mlpath.design.record import Design
 from mlpath.design.scenario import inputs_of, pieces_at
 from mlpath.errors import FormulaError
 from mlpath.formula.expressions import Lag

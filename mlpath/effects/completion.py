@@ -11,17 +11,17 @@ from itertools import combinations
 
 import numpy as np
 
-from mlpath.design.layout import Product, Regressor
-from mlpath.design.model_design import Design
+from mlpath.design.record import Design
 from mlpath.design.revision import Revision
 from mlpath.design.scenario import inputs_of
-from mlpath.design.specification import GAUSSIAN
 from mlpath.effects.causes import Cause
 from mlpath.effects.stored_columns import copy_of, stored_columns
 from mlpath.errors import DataError, FormulaError, listing
 from mlpath.fitting import Fit, fit
 from mlpath.fitting.record import WITHIN
 from mlpath.formula.expressions import Expression, GroupStatistic, Lag
+from mlpath.specification.arguments import GAUSSIAN
+from mlpath.specification.layout import Interaction, Regressor
 
 AS_FITTED = "level='fitted' multiplies the paths as they were fitted."
 # Each latent mean is a random intercept that covaries with all the others.
@@ -151,8 +151,8 @@ def _add_means(
     """
     design, graph = revision.design, revision.design.graph
     equations = {revision.outcomes[j].name: j for j in revision.individual if j != k}
-    wanted: dict[Product, Regressor] = {}
-    latent: list[Product] = []
+    wanted: dict[Interaction, Regressor] = {}
+    latent: list[Interaction] = []
     for r in _mixing(revision, k, factor):
         expressions = list(map(design.expression_of, r.within))
         moderators = tuple(p for p in r.between if factor in revision.levels_of(p))
@@ -306,7 +306,7 @@ def _latent_predictors(
     return [*(piece for piece in clustering if piece in chosen), *own]
 
 
-def _require_different_means(revision: Revision, column: Product, factor: str) -> None:
+def _require_different_means(revision: Revision, column: Interaction, factor: str) -> None:
     if revision.group_mean(column, factor) is None:
         raise DataError(
             f"'{column[0]}' has the same mean in every group, so it has no effects between "

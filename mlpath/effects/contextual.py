@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from mlpath.design.model_design import Design
+from mlpath.design.record import Design
 from mlpath.effects.completion import holds_observed_mean
 from mlpath.effects.estimand import combine, tabulate
 from mlpath.effects.linear import linear_effects
-from mlpath.effects.questions import EffectSet, as_fitted, pose, structure_of
+from mlpath.effects.questions import EffectSet, as_fitted, questions_of, structure_of
 from mlpath.effects.slopes import NotLinear
 from mlpath.effects.structure import Structure
 from mlpath.errors import DataError, FormulaError
@@ -22,7 +22,7 @@ _FROM_WITHIN_AND_BETWEEN = np.array([[1, 0], [0, 1], [-1, 1]])
 def contextual_effects(fit: Fit, x: str, y: str, factor: str | None = None) -> EffectSet:
     """On the scale of the linear predictor, with the equation's other predictors held."""
     design = fit.design
-    question, *others = pose(design, x, y, None, "between", None, None)[1].values()
+    question, *others = questions_of(design, x, y, None, "between", None, None)[1].values()
     try:
         if others or not isinstance(question.end, str) or question.cause.factor(design):
             raise NotLinear(x)

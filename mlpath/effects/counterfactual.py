@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 from mlpath.arrays import Array
-from mlpath.design.prediction import Frame, linear_predictor
+from mlpath.design.predictor import PredictionRows, linear_predictor
 from mlpath.design.scenario import is_variable, values_of
 from mlpath.effects.carry_over import LONG_RUN, Lag
 from mlpath.effects.causes import two_values
@@ -21,7 +21,7 @@ from mlpath.effects.population import Population
 from mlpath.effects.structure import Selection, Structure
 from mlpath.effects.worlds import Timeline, Worlds, branches
 from mlpath.errors import DataError, FormulaError
-from mlpath.inference.draws import Parameters, symmetric_roots
+from mlpath.fitting.draws import Parameters, symmetric_roots
 from mlpath.progress import Progress
 
 # Rows for the estimate, for each change in it that other parameters make, and in one batch.
@@ -224,7 +224,7 @@ def _observed_means(structure: Structure, factor: str) -> tuple[list[int], Array
     fitted = partial(
         linear_predictor,
         design,
-        frame=Frame.fitted(design),
+        frame=PredictionRows.fitted(design),
         gamma=structure.fit.estimates.gamma,
         effects={},
     )

@@ -8,7 +8,7 @@ from scipy import special
 
 from mlpath.arrays import Array
 from mlpath.fitting import Fit
-from mlpath.inference.draws import Parameters, Sampler, Seed, even_normals, percentile_interval
+from mlpath.fitting.draws import Parameters, Sampler, Seed, even_normals, percentile_interval
 
 COLUMNS = ("estimate", "se", "lower", "upper", "pvalue", "sd")
 

@@ -13,16 +13,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mlpath.arrays import Array
-from mlpath.design.layout import Product, Regressor
-from mlpath.design.specification import GAUSSIAN
 from mlpath.effects.completion import AS_FITTED
 from mlpath.effects.slopes import NotLinear, affine_slope, group_level
 from mlpath.effects.stored_columns import copy_of
 from mlpath.effects.structure import Derived, Node, Structure, Term
 from mlpath.errors import DataError, FormulaError
+from mlpath.fitting.draws import Parameters
 from mlpath.formula.graph import Reading
 from mlpath.formula.names import coefficient_name
-from mlpath.inference.draws import Parameters
+from mlpath.specification.arguments import GAUSSIAN
+from mlpath.specification.layout import Interaction, Regressor
 
 # Fuller's ridge, in squared standard errors of a covariate's variance between groups.
 _RIDGE = 3.0
@@ -45,7 +45,7 @@ class _Regression:
     """
 
     equation: int
-    moderators: Product
+    moderators: Interaction
     predictors: list[int]
     first: int
 
@@ -104,7 +104,7 @@ class _LatentMeans:
         graph = self.design.graph
         return any(self.names[j] == self.given.end for j in (k, *graph.ancestors(k)))
 
-    def _parts(self, k: int) -> list[Product]:
+    def _parts(self, k: int) -> list[Interaction]:
         random = (self.design.layout.all_random[row] for row in self.rows)
         return list(dict.fromkeys(r.between for r in random if r.equation == k and not r.within))
 

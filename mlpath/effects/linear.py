@@ -7,14 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from mlpath.arrays import Array
-from mlpath.design.layout import Regressor
-from mlpath.design.specification import GAUSSIAN
 from mlpath.effects.carry_over import Edge, Lag, Products, Responses
 from mlpath.effects.estimand import Estimand
 from mlpath.effects.slopes import NotLinear, term_slope
 from mlpath.effects.structure import Structure
-from mlpath.estimation import batched
-from mlpath.inference.draws import Parameters
+from mlpath.fitting.draws import Parameters
+from mlpath.likelihood import batched
+from mlpath.specification.arguments import GAUSSIAN
+from mlpath.specification.layout import Regressor
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import special
 
 from mlpath.arrays import Array
-from mlpath.design.model_design import Design
-from mlpath.inference.draws import even_uniforms
+from mlpath.design.record import Design
+from mlpath.fitting.draws import even_uniforms
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mlpath.arrays import Array
-from mlpath.design.layout import Regressor
-from mlpath.design.model_design import Design
+from mlpath.design.record import Design
 from mlpath.design.scenario import inputs_of
 from mlpath.effects.carry_over import LONG_RUN, Lag
 from mlpath.effects.causes import Cause, causes
@@ -24,8 +23,9 @@ from mlpath.effects.stored_columns import stored_columns
 from mlpath.effects.structure import Structure, coefficient_node, fitted_nodes
 from mlpath.errors import FormulaError, require_choice
 from mlpath.fitting import Fit
+from mlpath.fitting.draws import Seed
 from mlpath.formula.names import find
-from mlpath.inference.draws import Seed
+from mlpath.specification.layout import Regressor
 
 LEVELS = ("within", "between", "fitted")
 _MOST_STEPS = 1000
@@ -99,7 +99,7 @@ class EffectSet:
         return replace(self, names=("difference",), estimands=differences)
 
 
-def ask(
+def effect_set(
     fit: Fit,
     x: str,
     y: str,
@@ -109,14 +109,14 @@ def ask(
     lag: Any,
     seed: Seed,
 ) -> EffectSet:
-    names, questions = pose(fit.design, x, y, at, level, contrast, lag)
+    names, questions = questions_of(fit.design, x, y, at, level, contrast, lag)
     # Every setting takes the same random points, so that their differences are free of noise.
     seed = int(np.random.default_rng(seed).integers(2**32))
     estimands = {key: _estimand(fit, question, seed) for key, question in questions.items()}
     return EffectSet(names, estimands, list(questions.values()))
 
 
-def pose(
+def questions_of(
     design: Design,
     x: str,
     y: str,

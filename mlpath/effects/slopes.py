@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from mlpath.arrays import Array
-from mlpath.design.layout import Regressor
-from mlpath.design.model_design import Design
+from mlpath.design.record import Design
 from mlpath.design.scenario import column_at, inputs_of, is_variable
 from mlpath.effects.causes import number
 from mlpath.effects.structure import Structure
 from mlpath.formula.expressions import Expression, GroupStatistic, Input
 from mlpath.formula.graph import Reading, readings
+from mlpath.specification.layout import Regressor
 
 _AFFINE_FUNCTIONS = ("I", "center", "scale", "standardize")
 # One number, or one for each cell of groups.

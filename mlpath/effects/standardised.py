@@ -3,9 +3,9 @@
 import numpy as np
 
 from mlpath.arrays import Array
-from mlpath.design.layout import CentredProduct
-from mlpath.design.model_design import Design
-from mlpath.design.specification import GAUSSIAN
+from mlpath.design.record import Design
+from mlpath.specification.arguments import GAUSSIAN
+from mlpath.specification.layout import CentredInteraction
 
 
 def standard_units(design: Design, total: bool) -> Array:
@@ -15,7 +15,7 @@ def standard_units(design: Design, total: bool) -> Array:
     # Known variances weight the rows, and may leave one row to a group.
     total, per_row = total or groups == design.nobs, moments.weight.sum() / design.nobs
 
-    def deviation(column: CentredProduct) -> float:
+    def deviation(column: CentredInteraction) -> float:
         if not column:
             return 1.0
         place = summary.places[column]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlpath.arrays import Array
-from mlpath.design.model_design import Design
+from mlpath.design.record import Design
 from mlpath.formula.expressions import Name
 
 # The squared correlation above which two columns are one that was stored rounded.

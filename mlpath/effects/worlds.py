@@ -11,19 +11,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mlpath.arrays import Array
-from mlpath.design.layout import CentredProduct, Regressor
 from mlpath.design.problem import certain_sides
 from mlpath.design.scenario import column_at, is_variable, values_of
-from mlpath.design.specification import GAUSSIAN
 from mlpath.effects.causes import number
 from mlpath.effects.population import Population
-from mlpath.effects.simulation import outcome_from
 from mlpath.effects.structure import DIRECT, Route, Selection, Structure, Term
 from mlpath.errors import FormulaError
+from mlpath.families.responses import mean_response, support
+from mlpath.fitting.draws import Parameters, symmetric_roots
 from mlpath.formula.expressions import Expression, GroupStatistic, Input, Lag
 from mlpath.formula.graph import Reading
-from mlpath.inference.draws import Parameters, symmetric_roots
-from mlpath.inference.responses import mean_response, support
+from mlpath.prediction.simulation import outcome_from
+from mlpath.specification.arguments import GAUSSIAN
+from mlpath.specification.layout import CentredInteraction, Regressor
 
 # The routes along which the cause has its new value; None is the factual world.
 World = frozenset[Route] | None
@@ -219,7 +219,7 @@ class Worlds:
         return reduce(np.multiply, (self._observed_piece(piece, step) for piece in r.between))
 
     def _column(
-        self, column: CentredProduct, step: int, world: World, by_group: bool = False
+        self, column: CentredInteraction, step: int, world: World, by_group: bool = False
     ) -> Array:
         factors = (
             self._piece(piece, step, world, by_group)
@@ -230,7 +230,7 @@ class Worlds:
         )
         return reduce(np.multiply, factors)
 
-    def _centre(self, column: CentredProduct, how: str, step: int, world: World) -> Array:
+    def _centre(self, column: CentredInteraction, how: str, step: int, world: World) -> Array:
         centres = self.design.centres
         if how == "grand":
             return np.array(centres.overall[column])
@@ -338,7 +338,7 @@ class Worlds:
             lambda: values_of(self.design, name, rows.ravel()).to_numpy().reshape(rows.shape),
         )
 
-    def _observed_means(self, column: CentredProduct, step: int) -> Array:
+    def _observed_means(self, column: CentredInteraction, step: int) -> Array:
         return self.design.centres.by_group[column][self.design.rows.groups.codes[self._rows(step)]]
 
     def _observed_piece(self, piece: str, step: int) -> Array:

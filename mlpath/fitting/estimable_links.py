@@ -4,12 +4,12 @@ from contextlib import suppress
 
 import numpy as np
 
-from mlpath.design.exact_links import without_added_links
-from mlpath.design.model_design import Design
+from mlpath.design.record import Design
 from mlpath.errors import DataError
 from mlpath.fitting.record import Fit
-from mlpath.fitting.sampling import fit
 from mlpath.fitting.search import Options
+from mlpath.fitting.standard_errors import fit
+from mlpath.identification.exact_links import without_added_links
 
 # A search that ends with so small an eigenvalue of the errors' correlations was heading for zero.
 _SINGULAR = 1e-3

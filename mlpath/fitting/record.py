@@ -6,18 +6,18 @@ from functools import cached_property
 import numpy as np
 
 from mlpath.arrays import Array
-from mlpath.design.layout import Regressor
-from mlpath.design.model_design import Design
-from mlpath.design.prediction import Frame, linear_predictor
-from mlpath.estimation import batched
-from mlpath.estimation.likelihood import Evaluation, Posterior
-from mlpath.estimation.two_level import TwoLevelPoint
-from mlpath.fitting.likelihoods import evaluate_at
+from mlpath.design.predictor import PredictionRows, linear_predictor
+from mlpath.design.record import Design
+from mlpath.families.responses import mean_response
+from mlpath.fitting.degrees_of_freedom import DegreesOfFreedom
+from mlpath.fitting.estimates import Estimates, ParameterCovariance
+from mlpath.fitting.group_fits import GroupFits, VarianceTest, fit_groups
+from mlpath.fitting.kernels import evaluate_at
 from mlpath.fitting.search import Options
-from mlpath.inference.estimates import Estimates, Sampling
-from mlpath.inference.freedom import Freedom
-from mlpath.inference.group_fits import GroupFits, VarianceTest, fit_groups
-from mlpath.inference.responses import mean_response
+from mlpath.likelihood import batched
+from mlpath.likelihood.moments.two_level import TwoLevelPoint
+from mlpath.optimise.objective import Evaluation, Posterior
+from mlpath.specification.layout import Regressor
 
 # The first word of the questions whose refits outlast the rows.
 WITHIN = "within"
@@ -47,8 +47,8 @@ class Fit:
     design: Design
     options: Options
     estimates: Estimates
-    sampling: Sampling
-    freedom: Freedom
+    sampling: ParameterCovariance
+    freedom: DegreesOfFreedom
     nodes: int | None = None
     nodes_capped: bool = False
     # Filled on demand, and kept so that a summary needs no data.
@@ -70,13 +70,13 @@ class Fit:
     def posteriors(self, with_slopes: bool) -> dict[str, Posterior]:
         """On the data's scale, with any slopes in the basis where C is the identity."""
         design, found = self.design, {}
-        basis, space = design.problem.basis, design.layout.space
+        scaling, space = design.problem.scaling, design.layout.space
         each = zip(design.levels, space.factors, self.point.posteriors(with_slopes), strict=True)
         for name, rows, posterior in each:
-            scale, slopes = basis.random[rows, rows], posterior.gamma_slopes
+            scale, slopes = scaling.random[rows, rows], posterior.gamma_slopes
             live = np.diag(self.estimates.tau)[rows, None] > 0
             if slopes is not None:
-                root = np.linalg.solve(basis.fixed, self.sampling.gls_root)
+                root = np.linalg.solve(scaling.fixed, self.sampling.gls_root)
                 slopes = np.tensordot(scale * live, root.T @ slopes, 1)
             cov = batched.congruent(scale * live, posterior.cov)
             found[name] = Posterior(scale * live @ posterior.mean, cov, slopes)
@@ -85,7 +85,10 @@ class Fit:
     def fitted(self) -> dict[str, Array]:
         """Each outcome's mean on the analysed rows, under the empirical Bayes coefficients."""
         design, gamma = self.design, self.estimates.gamma
-        frame, effects = Frame.fitted(design), {n: each.mean for n, each in self.effects.items()}
+        frame, effects = (
+            PredictionRows.fitted(design),
+            {n: each.mean for n, each in self.effects.items()},
+        )
         return {
             outcome.name: mean_response(
                 outcome.family, linear_predictor(design, k, frame, gamma, effects)
@@ -126,7 +129,7 @@ class Fit:
     def group_fits(self) -> GroupFits:
         point = self.point
         assert isinstance(point, TwoLevelPoint)
-        return fit_groups(point.likelihood.reduced, self.design.problem.basis, point.gamma)
+        return fit_groups(point.likelihood.reduced, self.design.problem.scaling, point.gamma)
 
     def without_data(self) -> "Fit":
         design = self.design.without_data()

@@ -5,14 +5,14 @@ from numbers import Integral
 
 import numpy as np
 
-from mlpath.design.model_design import Design
+from mlpath.design.record import Design
 from mlpath.errors import FormulaError, require_choice
-from mlpath.estimation.em import em
-from mlpath.estimation.likelihood import Likelihood
-from mlpath.estimation.optimiser import Method, Optimum, igls, minimise, newton
-from mlpath.fitting.likelihoods import likelihood_of
+from mlpath.fitting.estimates import Estimates, point_estimates
+from mlpath.fitting.kernels import likelihood_of
 from mlpath.fitting.threads import one_pool
-from mlpath.inference.estimates import Estimates, point_estimates
+from mlpath.likelihood.moments.em import em
+from mlpath.optimise.newton import Method, Optimum, igls, minimise, newton
+from mlpath.optimise.objective import Likelihood
 from mlpath.progress import Progress
 
 # Each method, and its default number of iterations.
@@ -80,7 +80,7 @@ def optimise(
     method, maxiter = _METHODS[options.method]
     theta = None
     if start is not None:
-        theta = design.problem.basis.theta(likelihood.space, start.gamma, start.tau, start.psi)
+        theta = design.problem.scaling.theta(likelihood.space, start.gamma, start.tau, start.psi)
         variances = [i for i, (k, j) in enumerate(likelihood.space.errors) if k == j]
         errors = theta[likelihood.space.error_part]
         errors[variances] = np.maximum(errors[variances], _LEAST_START)
@@ -92,4 +92,4 @@ def optimise(
 def estimate(design: Design, options: Options, start: Estimates | None = None) -> Estimates:
     """Point estimates alone, for refits."""
     optimum = optimise(design, options, start)
-    return point_estimates(optimum, design.problem.basis, options.reml)
+    return point_estimates(optimum, design.problem.scaling, options.reml)

@@ -1,1 +1,1 @@
-"""An optimum to covariances, degrees of freedom, tests and effects."""
+"""Tests of a fit: of its terms, its variances and its structure, and the bootstrap."""

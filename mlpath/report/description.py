@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from mlpath.arrays import Array
-from mlpath.design.model_design import Design
-from mlpath.design.sample import Losses
-from mlpath.design.specification import GAUSSIAN
+from mlpath.data.sample import MissingCounts
+from mlpath.design.record import Design
+from mlpath.specification.arguments import GAUSSIAN
 
 
 def counted(count: int, noun: str) -> str:
@@ -79,7 +79,7 @@ def design_notes(design: Design) -> Iterator[str]:
         yield f"A lag is a step of {length} in {specification.time}, within {layout.groups}."
 
 
-def _unlagged_note(losses: Losses) -> Iterator[str]:
+def _unlagged_note(losses: MissingCounts) -> Iterator[str]:
     kinds = {"at the start of a group": losses.first_waves, "after a gap": losses.after_gaps}
     if rows := [f"{counted(count, 'row')} {where}" for where, count in kinds.items() if count]:
         short = losses.short_groups

@@ -7,13 +7,13 @@ from textwrap import fill
 
 import pandas as pd
 
-from mlpath.design.layout import Layout, Regressor
-from mlpath.design.model_design import Design
+from mlpath.design.record import Design
 from mlpath.effects.carry_over import LONG_RUN
 from mlpath.effects.questions import EffectSet, Question, as_fitted
 from mlpath.errors import listing
 from mlpath.fitting import Fit
 from mlpath.report.document import number
+from mlpath.specification.layout import Layout, Regressor
 
 _WIDTH = 100
 

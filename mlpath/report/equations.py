@@ -4,9 +4,9 @@ import numpy as np
 from scipy import special
 
 from mlpath.arrays import Array
-from mlpath.design.specification import BINARY, GAUSSIAN
 from mlpath.fitting import Fit
 from mlpath.report.document import Table, fixed, number, probability
+from mlpath.specification.arguments import BINARY, GAUSSIAN
 
 
 def contrast_tests(fit: Fit, contrasts: Array) -> tuple[Array, Array, Array, Array]:

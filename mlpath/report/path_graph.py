@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from mlpath.arrays import Array
-from mlpath.design.layout import Layout, Product
-from mlpath.design.model_design import Design
-from mlpath.design.specification import GAUSSIAN
+from mlpath.design.record import Design
 from mlpath.fitting.record import BetweenPath
+from mlpath.specification.arguments import GAUSSIAN
+from mlpath.specification.layout import Interaction, Layout
 
 _STARRED_BELOW = 0.05
 
@@ -82,7 +82,7 @@ def path_graph(
     layout = design.layout
     names = [outcome.name for outcome in layout.outcomes]
     variables: dict[str, tuple[str, ...]] = {}
-    paths: dict[tuple[int, Product], Arrow] = {}
+    paths: dict[tuple[int, Interaction], Arrow] = {}
     derived: dict[Arrow, None] = {}
     for k in layout.individual:
         for r, average in zip(layout.coefficients, averages, strict=True):
@@ -121,7 +121,7 @@ def path_graph(
     return PathGraph(variables, arrows, list(group_variables), group_arrows, moderations, key)
 
 
-def _term(pieces: Product) -> str:
+def _term(pieces: Interaction) -> str:
     return " × ".join(pieces)
 
 
@@ -143,7 +143,7 @@ def _between(path: BetweenPath, several: bool) -> str:
     return f"between {_starred(path.between, path.pvalue)}" + f" ({path.factor})" * several
 
 
-def _spreads(layout: Layout, tau: Array, equation: int, within: Product) -> tuple[str, ...]:
+def _spreads(layout: Layout, tau: Array, equation: int, within: Interaction) -> tuple[str, ...]:
     """A coefficient's standard deviation over each factor for which it is random."""
     return tuple(
         (f"{_term(r.between)} " if r.between else "" if within else "intercept ")
@@ -155,7 +155,7 @@ def _spreads(layout: Layout, tau: Array, equation: int, within: Product) -> tupl
     )
 
 
-def _derivations(design: Design, within: Product) -> Iterator[Arrow]:
+def _derivations(design: Design, within: Interaction) -> Iterator[Arrow]:
     """From each earlier outcome to a product or a transform of it."""
     sources = {k for piece in within for k in design.graph.sources(design.expression_of(piece))}
     for name in (design.layout.outcomes[k].name for k in sorted(sources)):

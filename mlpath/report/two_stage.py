@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from mlpath.design.layout import Layout, Product, Regressor
-from mlpath.design.model_design import Design
-from mlpath.design.specification import GAUSSIAN
+from mlpath.design.record import Design
 from mlpath.report.description import centring_facts, design_notes, labelled, sample_facts
 from mlpath.report.document import Document
 from mlpath.report.summary import Summary
+from mlpath.specification.arguments import GAUSSIAN
+from mlpath.specification.layout import Interaction, Layout, Regressor
 
 _LINKED = {
     GAUSSIAN: "{}",
@@ -80,7 +80,7 @@ def _residual(layout: Layout, regressor: Regressor) -> str:
     return ".".join((f"u{row}", *regressor.between))
 
 
-def _right_side(layout: Layout, row: int, k: int, within: Product) -> list[str]:
+def _right_side(layout: Layout, row: int, k: int, within: Interaction) -> list[str]:
     residuals = [
         _times(f"{_residual(layout, r)}[{factor}]", r.between)
         for factor, random in layout.random.items()

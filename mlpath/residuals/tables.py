@@ -9,15 +9,15 @@ import pandas as pd
 from scipy import special
 
 from mlpath.arrays import Array
-from mlpath.design.layout import Layout, Regressor
-from mlpath.design.specification import GAUSSIAN
-from mlpath.estimation import batched
-from mlpath.estimation.generalized import FAMILIES
-from mlpath.estimation.two_level import TwoLevelPoint
+from mlpath.families.discrete import FAMILIES
 from mlpath.fitting import Fit
-from mlpath.fitting.spread import group_squares
-from mlpath.inference.group_fits import log_deviation, mahalanobis, posterior_distance
+from mlpath.fitting.group_fits import log_deviation, mahalanobis, posterior_distance
+from mlpath.inference.variance_tests import group_squares
+from mlpath.likelihood import batched
+from mlpath.likelihood.moments.two_level import TwoLevelPoint
 from mlpath.residuals.variables import group_variables, id_columns, row_variables
+from mlpath.specification.arguments import GAUSSIAN
+from mlpath.specification.layout import Layout, Regressor
 
 # A column's name, label and values.
 Column = tuple[str, str, Any]

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlpath.design.group_tables import take
-from mlpath.design.grouping import Grouping
-from mlpath.design.model_design import Design
+from mlpath.data.group_tables import take
+from mlpath.data.grouping import Grouping
+from mlpath.design.record import Design
 from mlpath.errors import DataError, listing
 
 
@@ -44,7 +44,7 @@ def group_variables(design: Design, factor: str, keep: Sequence[str]) -> dict[st
         grouping = design.rows.groupings[factor]
         for name, values in row_variables(design, ()).items():
             if name in cells.variables and not len(varying_groups(pd.Series(values), grouping)):
-                columns[name] = take(pd.Series(values), grouping.witness)
+                columns[name] = take(pd.Series(values), grouping.example_row)
     for name in keep:
         grouping, stored = design.rows.groupings[factor], _as_stored(design, name)
         if len(varying := varying_groups(stored, grouping)):
@@ -73,7 +73,7 @@ def varying_groups(column: pd.Series, grouping: Grouping) -> pd.Index:
 
 
 def _observed_row(column: pd.Series, grouping: Grouping) -> np.ndarray:
-    rows, observed = grouping.witness.copy(), np.flatnonzero(column.notna().to_numpy())
+    rows, observed = grouping.example_row.copy(), np.flatnonzero(column.notna().to_numpy())
     rows[grouping.codes[observed]] = observed
     return rows
 

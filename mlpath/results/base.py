@@ -9,10 +9,10 @@ from scipy import special
 from statsmodels.base.model import LikelihoodModelResults
 
 from mlpath.arrays import Array
-from mlpath.design.layout import Layout
 from mlpath.errors import FormulaError
 from mlpath.fitting import Fit
 from mlpath.formula.names import find, loose, spellings
+from mlpath.specification.layout import Layout
 
 
 def require_alpha(alpha: float) -> None:

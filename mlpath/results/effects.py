@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlpath.design.specification import GAUSSIAN
 from mlpath.effects.contextual import contextual_effects
 from mlpath.effects.estimand import COLUMNS, tabulate
-from mlpath.effects.questions import EffectSet, ask, group_effects, pose
+from mlpath.effects.questions import EffectSet, effect_set, group_effects, questions_of
 from mlpath.effects.standardised import standard_units
-from mlpath.effects.transitions import event_probabilities
 from mlpath.errors import FormulaError, require_choice
+from mlpath.fitting.draws import Seed
 from mlpath.formula.names import find
-from mlpath.inference.draws import Seed
+from mlpath.prediction.transitions import event_probabilities
 from mlpath.report.effects import EffectsTable, effects_table
 from mlpath.results.base import ResultsBase, require_alpha
+from mlpath.specification.arguments import GAUSSIAN
 
 
 class Effects(ResultsBase):
@@ -86,7 +86,7 @@ class Effects(ResultsBase):
         >>> result.effects("minority", "mathach", at={"sector": [0, 1]})  # doctest: +SKIP
         >>> result.effects("stress", "mood", lag="long-run")  # doctest: +SKIP
         """
-        return self._table(ask(self._fit, x, y, at, level, contrast, lag, seed), alpha, seed)
+        return self._table(effect_set(self._fit, x, y, at, level, contrast, lag, seed), alpha, seed)
 
     def compare_effects(
         self,
@@ -108,7 +108,7 @@ class Effects(ResultsBase):
             If `at` or `lag` lists values, or a factor has several contrasts, each effect's
             difference between every two of them. Otherwise, that between every two routes.
         """
-        effects = ask(self._fit, x, y, at, level, contrast, lag, seed)
+        effects = effect_set(self._fit, x, y, at, level, contrast, lag, seed)
         return self._table(effects, alpha, seed, "Differences in the effect", effects.differences())
 
     def group_effects(
@@ -133,7 +133,7 @@ class Effects(ResultsBase):
             By group, the posterior mean of each of the rows of `effects`.
         """
         design = self._fit.design
-        question, *others = pose(design, x, y, None, level, contrast, lag)[1].values()
+        question, *others = questions_of(design, x, y, None, level, contrast, lag)[1].values()
         if others:
             raise FormulaError(
                 "A group's own effect needs one change in the cause, and one lag. For a factor, "

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from mlpath.arrays import Array
-from mlpath.design.layout import Regressor
-from mlpath.design.specification import GAUSSIAN
 from mlpath.fitting import Fit
 from mlpath.results.measures import Measures
+from mlpath.specification.arguments import GAUSSIAN
+from mlpath.specification.layout import Regressor
 
 
 def names_of(regressors: Sequence[Regressor]) -> pd.Index:

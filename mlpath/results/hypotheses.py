@@ -11,9 +11,9 @@ import patsy
 from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 
 from mlpath.arrays import Array
-from mlpath.design.hypotheses import term_contrasts, term_places
 from mlpath.errors import FormulaError, suggestion
 from mlpath.formula.names import loose
+from mlpath.inference.anova import term_contrasts, term_places
 from mlpath.results.base import ResultsBase
 
 # scipy's F distribution does not take infinite degrees of freedom.

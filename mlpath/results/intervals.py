@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from mlpath.design.layout import Layout
-from mlpath.inference.draws import correlation_intervals, variance_interval
+from mlpath.fitting.draws import correlation_intervals, variance_interval
 from mlpath.results.base import ResultsBase, require_alpha
+from mlpath.specification.layout import Layout
 
 ERRORS = "error"
 

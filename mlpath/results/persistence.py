@@ -3,8 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
-from mlpath.design.model_design import Design
-from mlpath.design.namespace import callers_names
+from mlpath.design.record import Design
 from mlpath.effects.completion import prepare_within_models
 from mlpath.effects.contextual import between_paths
 from mlpath.errors import DataError
@@ -12,6 +11,7 @@ from mlpath.fitting import Fit
 from mlpath.results.variances import Variances
 from mlpath.storage.archive import Source, read_record, refusing_damage, write_record
 from mlpath.storage.record import from_record, to_record
+from mlpath.terms.namespace import callers_names
 
 
 class Persistence(Variances):

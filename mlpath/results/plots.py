@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from mlpath.design.specification import GAUSSIAN
 from mlpath.effects.contextual import between_paths
 from mlpath.errors import DataError, FormulaError, require_choice
 from mlpath.formula.names import find
@@ -17,6 +16,7 @@ from mlpath.residuals import tables
 from mlpath.results.base import require_alpha
 from mlpath.results.effects import Effects
 from mlpath.results.pooling import Pooling
+from mlpath.specification.arguments import GAUSSIAN
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

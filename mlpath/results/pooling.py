@@ -3,8 +3,8 @@
 import pandas as pd
 
 from mlpath.errors import require_choice
-from mlpath.fitting import pooling
-from mlpath.inference.least_squares import LeastSquares
+from mlpath.pooling import estimators
+from mlpath.pooling.least_squares import LeastSquares
 from mlpath.results.groups import names_of
 from mlpath.results.variances import Variances
 
@@ -51,11 +51,11 @@ class Pooling(Variances):
                 [fit.design.groups.labels.to_flat_index(), names_of(self._layout.coefficients)],
                 names=["group", "coefficient"],
             )
-            found = pooling.by_group(fit)
+            found = estimators.by_group(fit)
             return pd.DataFrame({name: values.T.ravel() for name, values in found.items()}, index)
         fits = (
-            *pooling.common_fits(fit.design, robust),
-            *pooling.separate_fits(fit.design, robust),
+            *estimators.common_fits(fit.design, robust),
+            *estimators.separate_fits(fit.design, robust),
             LeastSquares(fit.estimates.gamma, self._errors),
         )
         columns = {}

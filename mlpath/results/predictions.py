@@ -6,19 +6,19 @@ from typing import Any
 import pandas as pd
 
 from mlpath.arrays import Array
-from mlpath.design.new_data import NewData
-from mlpath.design.prediction import (
+from mlpath.design.predictor import (
     Effects,
-    Frame,
+    PredictionRows,
     linear_predictor,
     unresolved_variance,
     with_values,
 )
-from mlpath.design.specification import GAUSSIAN
 from mlpath.errors import FormulaError, require_choice
+from mlpath.families.responses import mean_response
 from mlpath.formula.names import find
-from mlpath.inference.responses import mean_response
+from mlpath.prediction.new_data import NewData
 from mlpath.results.base import ResultsBase
+from mlpath.specification.arguments import GAUSSIAN
 
 
 class Predictions(ResultsBase):
@@ -87,7 +87,9 @@ class Predictions(ResultsBase):
             for mediator, values in replaced.items():
                 sample = with_values(sample, mediator, values)
             unchanged = new is None and not replaced
-            frame = Frame.fitted(design) if unchanged else Frame.of(design, k, sample)
+            frame = (
+                PredictionRows.fitted(design) if unchanged else PredictionRows.of(design, k, sample)
+            )
             eta, mean = self._respond(k, frame, effects)
             if k in individual:
                 predictions[name] = sample.spread(eta if linear else mean)
@@ -103,7 +105,7 @@ class Predictions(ResultsBase):
                     new.fill(name, sample.spread(mean))
         return pd.DataFrame(predictions, sample.index)
 
-    def _respond(self, k: int, frame: Frame, effects: Effects) -> tuple[Array, Array]:
+    def _respond(self, k: int, frame: PredictionRows, effects: Effects) -> tuple[Array, Array]:
         """Equation k's linear predictor and mean."""
         design, estimates = self._fit.design, self._fit.estimates
         outcome = design.layout.outcomes[k]

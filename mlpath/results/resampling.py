@@ -7,19 +7,20 @@ import numpy as np
 import pandas as pd
 
 from mlpath.arrays import Array
-from mlpath.design.layout import Layout
-from mlpath.effects import comparison, resampling, simulation
-from mlpath.effects.comparison import LikelihoodRatio
 from mlpath.effects.estimand import COLUMNS, Estimand
-from mlpath.effects.goodness import FitTest, against_full_system
-from mlpath.effects.questions import ask
+from mlpath.effects.questions import effect_set
 from mlpath.errors import DataError, FormulaError, require_choice
 from mlpath.fitting import Fit
-from mlpath.inference.draws import Parameters, Seed
-from mlpath.inference.estimates import Estimates
+from mlpath.fitting.draws import Parameters, Seed
+from mlpath.fitting.estimates import Estimates
+from mlpath.inference import bootstrap, likelihood_ratio
+from mlpath.inference.fit_test import FitTest, against_full_system
+from mlpath.inference.likelihood_ratio import LikelihoodRatio
+from mlpath.prediction import simulation
 from mlpath.report.effects import EffectsTable, effects_table
 from mlpath.results.base import ResultsBase, require_alpha
 from mlpath.results.intervals import variance_entries
+from mlpath.specification.layout import Layout
 
 
 class Bootstrap:
@@ -52,7 +53,7 @@ class Bootstrap:
     def _of(self, fit: Fit) -> list[Estimates]:
         """The replicates of the fit, or of a larger model that an effect needs."""
         if id(fit) not in self._replicates:
-            found = resampling.bootstrap(fit, self._count, self.kind, self._seed)
+            found = bootstrap.bootstrap(fit, self._count, self.kind, self._seed)
             if len(found) < 2:
                 raise DataError("The bootstrap's replicates could not be fitted.")
             self._replicates[id(fit)] = found
@@ -99,7 +100,7 @@ class Bootstrap:
         alpha: float = 0.05,
     ) -> EffectsTable:
         """Tabulate `PathResults.effects` with the bootstrap's errors and limits."""
-        effects = ask(self._fit, x, y, at, level, contrast, lag, 0)
+        effects = effect_set(self._fit, x, y, at, level, contrast, lag, 0)
         blocks = [self._effects(each, alpha) for each in effects.estimands.values()]
         return effects_table(
             self._fit, effects, pd.DataFrame(np.vstack(blocks), effects.index, COLUMNS)
@@ -187,7 +188,7 @@ class Resampling(ResultsBase):
         """
         if not isinstance(restricted, Resampling):
             raise FormulaError("compare_lr_test needs another result of PathModel.fit().")
-        return comparison.compare(self._fit, restricted._fit, n, seed)
+        return likelihood_ratio.compare(self._fit, restricted._fit, n, seed)
 
     def fit_test(self) -> FitTest:
         """Test the model against the full recursive system.

@@ -5,12 +5,12 @@ from itertools import combinations
 
 import numpy as np
 
-from mlpath.design.specification import GAUSSIAN
 from mlpath.report.description import counted, design_notes, model_facts, sample_facts
 from mlpath.report.document import Document, Table, fixed, number, probability
 from mlpath.report.equations import averages, equation_tables
 from mlpath.report.summary import Summary
 from mlpath.results.variances import Variances
+from mlpath.specification.arguments import GAUSSIAN
 
 _METHODS = {"newton": "Newton's method", "em": "EM", "igls": "IGLS"}
 _STANDARD_ERRORS = {

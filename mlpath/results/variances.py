@@ -8,16 +8,17 @@ import pandas as pd
 from scipy import special
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
-from mlpath.design.model_design import Design
-from mlpath.design.specification import GAUSSIAN
-from mlpath.design.variants import intercept_only, without_moderators
+from mlpath.design.record import Design
 from mlpath.errors import FormulaError
-from mlpath.estimation.generalized import FAMILIES
-from mlpath.fitting import estimate, spread
+from mlpath.families.discrete import FAMILIES
+from mlpath.fitting import estimate
+from mlpath.fitting.estimates import Estimates
+from mlpath.fitting.group_fits import VarianceTest, homogeneity
 from mlpath.formula.names import find
-from mlpath.inference.estimates import Estimates
-from mlpath.inference.group_fits import VarianceTest, homogeneity
+from mlpath.inference import variance_tests
 from mlpath.results.groups import Groups, names_of
+from mlpath.specification.arguments import GAUSSIAN
+from mlpath.specification.submodels import intercept_only, without_moderators
 
 
 class Variances(Groups):
@@ -54,9 +55,9 @@ class Variances(Groups):
         fit, name = self._fit, self._factor(factor)
         if name not in fit.variance_tests:
             fit.variance_tests[name] = (
-                spread.chi_square_tests(fit)
+                variance_tests.chi_square_tests(fit)
                 if self._layout.fits_by_group
-                else spread.likelihood_ratio_tests(fit, name)
+                else variance_tests.likelihood_ratio_tests(fit, name)
             )
         variances = np.diag(fit.estimates.tau)[self._layout.rows_of(name)]
         table = pd.DataFrame(
@@ -139,7 +140,9 @@ class Variances(Groups):
                 "For other models, look for a changing spread in plot_residuals()."
             )
         for k in layout.individual:
-            chi2, df, pvalue, groups = homogeneity(*spread.group_squares(self._fit, k).own_fit)
+            chi2, df, pvalue, groups = homogeneity(
+                *variance_tests.group_squares(self._fit, k).own_fit
+            )
             rows[layout.outcomes[k].name] = (chi2, df, special.chdtrc(df, chi2), pvalue, groups)
         columns = ["chi2", "df", "pvalue_chi2", "pvalue", "groups"]
         return pd.DataFrame.from_dict(rows, orient="index", columns=columns)
@@ -148,5 +151,5 @@ class Variances(Groups):
     def ols_params(self) -> pd.DataFrame:
         """Each group's own least squares coefficients; missing where its design lacks rank."""
         design = self._fit.design
-        values = spread.own_regressions(design)[0]
+        values = variance_tests.own_regressions(design)[0]
         return pd.DataFrame(values.T, design.groups.labels, names_of(self._layout.coefficients))

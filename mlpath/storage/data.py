@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mlpath.design.grouping import Grouping
-from mlpath.design.model_design import Cells, Design, Level
-from mlpath.design.problem import Centres, Summary
-from mlpath.design.sample import Losses, Sample, Variable
-from mlpath.estimation.moments import Moments
+from mlpath.data.grouping import Grouping
+from mlpath.data.sample import MissingCounts, Sample, Variable
+from mlpath.design.problem import Centres, SufficientStatistics
+from mlpath.design.record import Design, GroupVariables, Level
+from mlpath.likelihood.moments.sums import Moments
 from mlpath.storage.model import read_product, write_product
 from mlpath.storage.values import Record
 
@@ -35,7 +35,9 @@ def read_data(record: Record, **model: Any) -> Design:
     design = Design(
         **model,
         levels={each["name"]: _read_factor(each) for each in record["factors"]},
-        cells=Cells(variables=cells["variables"], values=cells["columns"], group=cells["group"]),
+        cells=GroupVariables(
+            variables=cells["variables"], values=cells["columns"], group=cells["group"]
+        ),
         centres=_read_means(record["means"]),
         losses=losses,
         events=record["binary_labels"],
@@ -85,7 +87,7 @@ def _read_means(record: Record) -> Centres:
     )
 
 
-def _write_losses(losses: Losses) -> Record:
+def _write_losses(losses: MissingCounts) -> Record:
     return Record(
         incomplete_rows=losses.rows,
         incomplete_groups=losses.groups,
@@ -96,8 +98,8 @@ def _write_losses(losses: Losses) -> Record:
     )
 
 
-def _read_losses(record: Record) -> Losses:
-    return Losses(
+def _read_losses(record: Record) -> MissingCounts:
+    return MissingCounts(
         rows=record["incomplete_rows"],
         groups=record["incomplete_groups"],
         by_column=record["missing_by_variable"],
@@ -124,7 +126,7 @@ def _write_rows(sample: Sample) -> Record:
     )
 
 
-def _read_rows(record: Record, losses: Losses) -> Sample:
+def _read_rows(record: Record, losses: MissingCounts) -> Sample:
     return Sample(
         index=record["index"],
         positions=record["analysed"],
@@ -142,7 +144,7 @@ def _read_rows(record: Record, losses: Losses) -> Sample:
     )
 
 
-def _write_moments(summary: Summary) -> Record:
+def _write_moments(summary: SufficientStatistics) -> Record:
     return Record(
         places=write_by_product(summary.places),
         sizes=summary.sizes,
@@ -156,8 +158,8 @@ def _write_moments(summary: Summary) -> Record:
     )
 
 
-def _read_moments(record: Record) -> Summary:
-    return Summary(
+def _read_moments(record: Record) -> SufficientStatistics:
+    return SufficientStatistics(
         places=_read_by_product(record["places"]),
         sizes=record["sizes"],
         log_weights=record["log_weight_sum"],

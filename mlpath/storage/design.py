@@ -5,16 +5,16 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
-from mlpath.design.context import Context
-from mlpath.design.evaluator import Memory
-from mlpath.design.model_design import Design
-from mlpath.design.namespace import Lost
-from mlpath.design.specification import Specification
+from mlpath.design.record import Design
 from mlpath.formula.expressions import Expression
+from mlpath.specification.arguments import Specification
 from mlpath.storage.data import read_data, write_data
 from mlpath.storage.formulas import read_expression, read_system, write_expression, write_system
 from mlpath.storage.model import read_model, write_model
 from mlpath.storage.values import NotPlain, Record, Writer
+from mlpath.terms.context import Context
+from mlpath.terms.evaluator import TransformState
+from mlpath.terms.namespace import UnsavedFunction
 
 
 def write_design(design: Design) -> Record:
@@ -28,7 +28,7 @@ def write_design(design: Design) -> Record:
             transform_states=memory.states,
             categories=memory.levels,
             group_statistics=memory.statistics,
-            not_row_wise=memory.row_bound,
+            not_row_wise=memory.not_rowwise,
             context=_write_context(design.context),
         ),
         model=write_model(design.layout),
@@ -45,13 +45,13 @@ def read_design(record: Record, namespace: Mapping[str, Any]) -> Design:
         layout=read_model(record["model"]),
         context=_read_context(own["context"], namespace),
         added=tuple(expressions[label] for label in own["added_means"]),
-        memory=Memory(
+        memory=TransformState(
             expressions=expressions,
             columns=own["variables"],
             states=own["transform_states"],
             levels=own["categories"],
             statistics=own["group_statistics"],
-            row_bound=own["not_row_wise"],
+            not_rowwise=own["not_row_wise"],
         ),
     )
 
@@ -102,6 +102,6 @@ def _write_context(context: Context) -> Record:
 
 
 def _read_context(record: Record, namespace: Mapping[str, Any]) -> Context:
-    objects = {name: namespace.get(name, Lost(name)) for name in record["functions"]}
+    objects = {name: namespace.get(name, UnsavedFunction(name)) for name in record["functions"]}
     objects |= {name: importlib.import_module(each) for name, each in record["modules"].items()}
     return Context(objects | record["constants"])

@@ -3,8 +3,8 @@
 import numpy as np
 
 from mlpath.fitting import Fit, Options
-from mlpath.inference.estimates import Estimates, Sampling, Shifts
-from mlpath.inference.freedom import Freedom
+from mlpath.fitting.degrees_of_freedom import DegreesOfFreedom
+from mlpath.fitting.estimates import CovarianceRoot, Estimates, ParameterCovariance
 from mlpath.storage.parameters import (
     coefficient_places,
     directions,
@@ -51,18 +51,18 @@ def read_estimates(parameters: Record, estimation: Record) -> Estimates:
     )
 
 
-def read_sampling(parameters: Record) -> Sampling:
+def read_sampling(parameters: Record) -> ParameterCovariance:
     """Each variance parameter is a direction of its own, so no covariance is factored again."""
     table, joint = parameters["table"], parameters["covariance"]
     places = coefficient_places(table)
     others = np.setdiff1d(np.arange(len(table)), places)
     _, observed_tau, observed_psi = from_vector(table, others[:, None] == np.arange(len(table)))
     _, expected_tau, expected_psi = from_vector(table, parameters["expected_covariance_root"].T)
-    return Sampling(
+    return ParameterCovariance(
         cov=joint[np.ix_(places, places)],
         gls_root=parameters["gls_covariance_root"],
-        observed=Shifts(tau=observed_tau, psi=observed_psi),
-        expected=Shifts(tau=expected_tau, psi=expected_psi),
+        observed=CovarianceRoot(tau=observed_tau, psi=observed_psi),
+        expected=CovarianceRoot(tau=expected_tau, psi=expected_psi),
         cross=joint[np.ix_(places, others)],
         spread=joint[np.ix_(others, others)],
     )
@@ -99,7 +99,7 @@ def read_options(estimation: Record) -> Options:
     )
 
 
-def write_freedom(freedom: Freedom) -> Record:
+def write_freedom(freedom: DegreesOfFreedom) -> Record:
     return Record(
         zip(FREEDOM_ARRAYS[freedom.rule], freedom.arrays, strict=False),
         method=freedom.rule,
@@ -108,8 +108,8 @@ def write_freedom(freedom: Freedom) -> Record:
     )
 
 
-def read_freedom(record: Record) -> Freedom:
-    return Freedom(
+def read_freedom(record: Record) -> DegreesOfFreedom:
+    return DegreesOfFreedom(
         rule=record["method"],
         root=record["basis"],
         arrays=tuple(record[name] for name in FREEDOM_ARRAYS[record["method"]]),

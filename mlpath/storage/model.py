@@ -1,6 +1,6 @@
 """The compiled model as a record: its equations, their columns, and what is random."""
 
-from mlpath.design.layout import CentredProduct, Layout, Outcome, Regressor
+from mlpath.specification.layout import CentredInteraction, Layout, Outcome, Regressor
 from mlpath.storage.values import Record
 
 
@@ -46,13 +46,13 @@ def read_model(record: Record) -> Layout:
     )
 
 
-def write_product(product: CentredProduct) -> list[Record]:
+def write_product(product: CentredInteraction) -> list[Record]:
     """Its columns, each with the mean that it loses before they are multiplied."""
     pairs = ((piece, None) if isinstance(piece, str) else piece for piece in product)
     return [Record(column=name, centring=how) for name, how in pairs]
 
 
-def read_product(records: list[Record]) -> CentredProduct:
+def read_product(records: list[Record]) -> CentredInteraction:
     return tuple((r["column"], r["centring"]) if r["centring"] else r["column"] for r in records)
 
 

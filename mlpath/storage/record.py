@@ -7,12 +7,12 @@ file. To change a key, raise `archive.VERSION`, add a migration, and keep saved 
 from collections.abc import Mapping
 from typing import Any
 
-from mlpath.estimation.likelihood import Posterior
 from mlpath.fitting import Fit
-from mlpath.fitting.entropy import Distributions, EntropyFit
+from mlpath.fitting.group_fits import VarianceTest
 from mlpath.fitting.record import BetweenPath
-from mlpath.fitting.supports import Supports
-from mlpath.inference.group_fits import VarianceTest
+from mlpath.gme.fit import Distributions, EntropyFit
+from mlpath.gme.supports import Supports
+from mlpath.optimise.objective import Posterior
 from mlpath.storage import estimates
 from mlpath.storage.design import read_design, write_design
 from mlpath.storage.values import Record

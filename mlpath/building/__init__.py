@@ -1,0 +1,1 @@
+"""From the arguments of `from_formula` to a checked design, stage by stage."""

@@ -1,0 +1,1 @@
+"""The same stages for a Dask DataFrame, whose rows are never gathered."""

@@ -1,0 +1,63 @@
+"""The dissertation's model without intercepts, in which a group gives n − 1 contrasts."""
+
+from dataclasses import replace
+
+from mlpath.design.problem import SufficientStatistics
+from mlpath.errors import FormulaError, listing
+from mlpath.specification.arguments import GAUSSIAN
+from mlpath.specification.layout import CentredInteraction, Layout, Regressor
+from mlpath.specification.submodels import keep_random
+
+# Means this small beside their sampling variance are zeros that were stored rounded.
+_ROUNDED_ZERO = 1e-3
+
+
+def mark_deviation_scores(layout: Layout, summary: SufficientStatistics) -> Layout:
+    """Mark the equations on deviation scores, centre their predictors and drop any intercept."""
+    outcomes, notes = list(layout.outcomes), list(layout.notes)
+    for k in layout.individual:
+        outcome = outcomes[k]
+        if outcome.family != GAUSSIAN or outcome.known:
+            continue
+        own = layout.regressors_of(k)
+        centred = [r.centring == "group" or _sums_to_zero(r.column, summary) for r in own]
+        if not (own and all(centred)):
+            if not _sums_to_zero((outcome.name,), summary):
+                continue
+            dropped = dict.fromkeys(regressor.name for regressor in own if not regressor.within)
+            notes.append(
+                f"'{outcome.name}' sums to zero in every group, so its predictors were "
+                "group-centred" + (f" and {listing(dropped)} dropped." if dropped else ".")
+            )
+        if not layout.two_level:
+            raise FormulaError(
+                f"The equation for '{outcome.name}' is on deviations from group means, which needs "
+                "one grouping factor and Gaussian equations. Use raw scores and an intercept."
+            )
+        outcomes[k] = replace(outcome, deviation=True)
+    marked = {k for k, outcome in enumerate(outcomes) if outcome.deviation}
+    if not marked:
+        return layout
+
+    def convert(regressors: tuple[Regressor, ...]) -> tuple[Regressor, ...]:
+        kept = (r for r in regressors if r.within or r.equation not in marked)
+        return tuple(replace(r, centring="group") if r.equation in marked else r for r in kept)
+
+    layout = keep_random(layout, lambda _, r: bool(r.within) or r.equation not in marked)
+    return replace(
+        layout,
+        outcomes=tuple(outcomes),
+        params=convert(layout.params),
+        random={layout.groups: convert(layout.all_random)},
+        notes=tuple(notes),
+    )
+
+
+def _sums_to_zero(column: CentredInteraction, summary: SufficientStatistics) -> bool:
+    if not column:
+        return False
+    moments, place, groups = summary.moments, summary.places[column], len(summary.sizes)
+    within = moments.pooled[place, place] / max(summary.sizes.sum() - groups, 1)
+    between = moments.weight @ moments.means[place] ** 2 / groups
+    # Two or three groups can have means that small by chance.
+    return bool(between < _ROUNDED_ZERO ** max(1, 8 / groups) * within)

@@ -1,0 +1,1 @@
+"""The user's tables to the analysed rows, their groups and their lags."""

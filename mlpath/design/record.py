@@ -1,0 +1,277 @@
+"""A compiled model: its structure, what it knows of the groups, and its rows while it has them."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mlpath.arrays import Array
+from mlpath.data.sample import MissingCounts, Sample, Sources
+from mlpath.design.problem import (
+    Centres,
+    Problem,
+    SufficientStatistics,
+    leading_columns,
+    moment_columns,
+    prepare,
+    read_rows,
+)
+from mlpath.errors import DataError, FormulaError
+from mlpath.formula.expressions import Expression
+from mlpath.formula.graph import Graph
+from mlpath.specification.arguments import Specification
+from mlpath.specification.layout import Interaction, Layout, Regressor
+from mlpath.terms.columns import Columns, EncodedColumn
+from mlpath.terms.context import Context
+from mlpath.terms.evaluator import Evaluator, TransformState
+
+
+@dataclass(frozen=True)
+class Level:
+    """A grouping factor's levels.
+
+    Attributes
+    ----------
+    sizes
+        Their numbers of rows.
+    moderators
+        Each group-level column's value in each level, or its mean there if it varies.
+    parents
+        For each factor that this one nests in, the level that holds each of its own.
+    """
+
+    labels: pd.Index
+    sizes: Array
+    moderators: Mapping[Interaction, Array] = field(default_factory=dict)
+    parents: Mapping[str, Array] = field(default_factory=dict)
+
+    def between(self, regressors: Sequence[Regressor]) -> Array:
+        """The regressors' (n, J) group-level columns."""
+        columns = np.ones((len(regressors), len(self.sizes)))
+        for row, regressor in zip(columns, regressors, strict=True):
+            if regressor.between:
+                row[:] = self.moderators[regressor.between]
+        return columns
+
+
+@dataclass(frozen=True)
+class GroupVariables:
+    """The group-level variables, one row per cell.
+
+    A cell is one of the model's `groups`, split further only if a variable belongs to a factor
+    that cuts across them.
+
+    Attributes
+    ----------
+    variables
+        Columns and group statistics.
+    values
+        The pieces made from them.
+    group
+        Each cell's group.
+    """
+
+    variables: Mapping[str, pd.Series]
+    values: Mapping[str, Array]
+    group: Array
+
+
+@dataclass
+class Design:
+    """Everything that a fit reads. `sample` and `sources` alone hold individuals' data.
+
+    Attributes
+    ----------
+    events
+        The two labels of each binary outcome, the event last.
+    time_step
+        The length of one lag, and its unit.
+    distributed
+        Whether the rows came from a Dask DataFrame.
+    added
+        The group means that a revision of the model has put in it.
+    """
+
+    specification: Specification
+    layout: Layout
+    context: Context
+    memory: TransformState
+    levels: Mapping[str, Level]
+    centres: Centres
+    cells: GroupVariables
+    losses: MissingCounts
+    events: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    time_step: tuple[float, str] | None = None
+    sample: Sample | None = None
+    sources: Sources | None = None
+    distributed: bool = False
+    added: tuple[Expression, ...] = ()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the model's columns once: not the user's tables, nor what rows give."""
+        state = vars(self) | {"sources": None}
+        # The caller's own functions may not come along to evaluate the columns again.
+        if self.sample is not None and not self.context.objects:
+            state.pop("columns", None)
+        if self.sample is not None:
+            state.pop("problem", None)
+        return state
+
+    @property
+    def groups(self) -> Level:
+        return self.levels[self.layout.groups]
+
+    @cached_property
+    def nobs(self) -> int:
+        return int(self.groups.sizes.sum())
+
+    @cached_property
+    def expressions(self) -> dict[str, Expression]:
+        """Each factor of a term by its text, those that the compiler added included."""
+        typed = self.specification.system.expressions
+        return {e.text: e for e in (*self.added, *self.memory.expressions.values(), *typed)}
+
+    def expression_of(self, piece: str) -> Expression:
+        return self.expressions[self.layout.sources[piece][0]]
+
+    @cached_property
+    def graph(self) -> Graph:
+        """The graph of the compiled equations, with every term that was added to the typed ones."""
+        layout = self.layout
+        return Graph(
+            [self.expression_of(outcome.name) for outcome in layout.outcomes],
+            [
+                list(dict.fromkeys(map(self.expression_of, layout.pieces_of(k))))
+                for k in range(len(layout.outcomes))
+            ],
+        )
+
+    @property
+    def has_moments(self) -> bool:
+        """Whether it can still be fitted: from its rows, or from the groups' moments."""
+        return self.sample is not None or "summary" in vars(self)
+
+    @property
+    def without_rows(self) -> str:
+        """Why there are no rows, as the end of a sentence."""
+        if self.distributed:
+            return "those of a Dask DataFrame are never gathered"
+        return "this result's data were removed"
+
+    @property
+    def rows(self) -> Sample:
+        if self.sample is None:
+            raise DataError(f"This needs the individual rows, but {self.without_rows}.")
+        return self.sample
+
+    @cached_property
+    def columns(self) -> Columns:
+        """The pieces on the analysed rows, which a loaded result evaluates again."""
+        sample = self.rows
+        factors = [sample.groupings[name] for name in self.levels]
+        evaluator = Evaluator(sample, self.context, factors, self.memory)
+        weights = row_weights(sample, self.specification.known_variance)
+        return Columns(len(sample), self._pieces(evaluator, self.layout.sources), factors, weights)
+
+    @cached_property
+    def summary(self) -> SufficientStatistics:
+        return read_rows(self.layout, self.columns, self.centres.overall)
+
+    @cached_property
+    def complete_summary(self) -> SufficientStatistics:
+        """The summary with every column's products kept by group."""
+        if self.summary.moments.complete:
+            return self.summary
+        return read_rows(self.layout, self.columns, self.centres.overall, complete=True)
+
+    @cached_property
+    def problem(self) -> Problem:
+        return prepare(self.layout, self.summary, None if self.layout.two_level else self.columns)
+
+    def evaluate(
+        self, sample: Sample, pieces: Collection[str], fresh_statistics: bool = False
+    ) -> Columns:
+        """Some pieces on another sample, encoded as they were for the fit."""
+        for text in {self.layout.sources[name][0] for name in pieces} & set(
+            self.memory.not_rowwise
+        ):
+            raise FormulaError(
+                f"'{text}' depends on other rows, so other data would change its meaning. Use "
+                "center(), scale() or group_mean(), which remember the fit, or a column."
+            )
+        memory = replace(self.memory, statistics={}) if fresh_statistics else self.memory
+        values = self._pieces(Evaluator(sample, self.context, memory=memory), pieces)
+        factors = [sample.groupings[name] for name in self.levels if name in sample.groupings]
+        return Columns(len(sample), values, factors)
+
+    def _pieces(self, evaluator: Evaluator, names: Iterable[str]) -> dict[str, EncodedColumn]:
+        sources = {name: self.layout.sources[name] for name in names}
+        return {
+            name: evaluator.encode(self.expressions[text]).columns(reduced)[name]
+            for name, (text, reduced) in sources.items()
+        }
+
+    def with_columns(self, columns: Columns) -> "Design":
+        """The same model on other rows, to be refitted; it holds no tables."""
+        levels = {factor.name: Level(factor.labels, factor.sizes) for factor in columns.factors}
+        other = replace(self, levels=levels, sample=None, sources=None)
+        other.columns = columns
+        return other
+
+    def with_layout(self, layout: Layout) -> "Design":
+        """Another model on the same rows and pieces."""
+        other = replace(self, layout=layout)
+        if self.sample is not None:
+            other.columns = self.columns
+        products = moment_columns(layout)[0]
+        moments, places = self.summary.moments, self.summary.places
+        needed = leading_columns(layout)
+        if set(products) <= set(places) and all(places[p] < len(moments.cross) for p in needed):
+            other.summary = self.summary
+        else:
+            other.summary = read_rows(layout, self.columns)
+            other.centres = other.summary.centres
+        return other
+
+    def without_data(self) -> "Design":
+        """The design without its rows. Moments stay, unless a group is too small to hide a row."""
+        if self.sample is None:
+            return self
+        other = replace(self, sample=None, sources=None)
+        if self.layout.two_level and self.groups.sizes.min() > 2:
+            other.summary = self.summary
+            return other
+        outcomes = [self.layout.outcomes[k] for k in self.layout.individual]
+        needed = set(self.layout.group_centred)
+        needed |= {(outcome.name,) for outcome in outcomes if outcome.deviation}
+        means = {column: self.centres.by_group[column] for column in needed}
+        other.centres = replace(self.centres, by_group=means)
+        hidden = {outcome.name for outcome in outcomes}
+        variables = {
+            name: each for name, each in self.cells.variables.items() if name not in hidden
+        }
+        # An added mean would give away a group of one. Effects hold it, and need no values.
+        added = {expression.text for expression in self.added}
+        values = {name: each * (name not in added) for name, each in self.cells.values.items()}
+        variables = {name: each * 0 if name in added else each for name, each in variables.items()}
+        other.cells = replace(self.cells, variables=variables, values=values)
+        statistics = self.memory.statistics.items()
+        other.memory = replace(
+            self.memory, statistics={n: each * (n not in added) for n, each in statistics}
+        )
+        return other
+
+
+def row_weights(sample: Sample, known_variance: str | None) -> Array | None:
+    if known_variance is None:
+        return None
+    variances = sample.values(sample.variables[known_variance])
+    if variances.dtype != np.float64 or (variances <= 0).any():
+        raise DataError(
+            f"known_variance '{known_variance}' must hold positive numbers. Correct the others, or "
+            "set them to missing."
+        )
+    return 1 / variances.to_numpy()

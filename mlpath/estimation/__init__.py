@@ -1,1 +1,0 @@
-"""Arrays to an optimum, its trace and its information. Knows no names."""

@@ -1,0 +1,1 @@
+"""The outcomes' distributions, as functions of the linear predictor."""

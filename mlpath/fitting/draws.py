@@ -1,0 +1,177 @@
+"""Simulating the estimates' sampling distribution, for intervals that need not be symmetric."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+from scipy.stats import qmc
+
+from mlpath.arrays import Array
+from mlpath.fitting.estimates import Estimates, ParameterCovariance
+from mlpath.optimise.variances import matrix_root
+
+Seed = int | np.random.Generator | None
+_MATRICES = ("gamma", "tau", "psi")
+# For each tail, the outermost quantile and the one that sets the slope beyond it.
+_TAILS = ((0, 12), (-1, -13))
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """S values of some of γ, of some rows of τ and of Ψ, as (S, n), (S, m, m) and (S, K, K).
+
+    `normal` marks draws from the normal approximation, as against refits.
+    """
+
+    gamma: Array
+    tau: Array
+    psi: Array
+    normal: bool = False
+
+    def __len__(self) -> int:
+        return len(self.gamma)
+
+    def __getitem__(self, rows: slice) -> "Parameters":
+        return Parameters(self.gamma[rows], self.tau[rows], self.psi[rows], self.normal)
+
+    @classmethod
+    def of(cls, estimates: Sequence[Estimates]) -> "Parameters":
+        gamma, tau, psi = (np.array([getattr(e, f) for e in estimates]) for f in _MATRICES)
+        return cls(gamma, tau, psi)
+
+    def towards(self, other: "Parameters", share: float) -> "Parameters":
+        """One set of parameters, moved a share of the way to each of some others."""
+        pairs = ((getattr(self, name), getattr(other, name)) for name in _MATRICES)
+        gamma, tau, psi = (own + share * (theirs - own) for own, theirs in pairs)
+        return Parameters(gamma, tau, psi)
+
+    def part(self, places: Sequence[int] | Array, rows: Sequence[int] | Array) -> "Parameters":
+        return replace(self, gamma=self.gamma[:, places], tau=self.tau[:, rows][:, :, rows])
+
+
+class Sampler:
+    """The joint normal approximation for some of γ, some rows of τ, and Ψ."""
+
+    def __init__(
+        self,
+        estimates: Estimates,
+        sampling: ParameterCovariance,
+        places: Sequence[int],
+        rows: Sequence[int],
+    ) -> None:
+        self.centre = Parameters.of([estimates]).part(places, rows)
+        self._size, self._equations, shifts = len(rows), len(estimates.psi), sampling.observed
+        count = len(shifts.tau)
+        variances = np.hstack(
+            [
+                np.tril(shifts.tau[:, rows][:, :, rows]).reshape(count, len(rows) ** 2),
+                np.tril(shifts.psi).reshape(count, estimates.psi.size),
+            ]
+        )
+        cross = sampling.cross[places] @ variances
+        cov = np.block(
+            [
+                [sampling.cov[np.ix_(places, places)], cross],
+                [cross.T, variances.T @ sampling.spread @ variances],
+            ]
+        )
+        # The symmetric root is unique, so fits that differ by rounding get the same intervals.
+        free = np.diag(cov) > 0
+        self._root = np.zeros((free.sum(), len(cov)))
+        self._root[:, free] = symmetric_roots(cov[None, free][..., free])[0].T
+
+    @property
+    def dimensions(self) -> int:
+        return len(self._root)
+
+    def at(self, noise: Array) -> Parameters:
+        """The parameters that (S, dimensions) standard normal deviates stand for."""
+        size, order, centre = self._size, self._equations, self.centre
+        cuts = np.cumsum([centre.gamma.size, size**2])
+        gamma, tau, psi = np.split(noise @ self._root, cuts, axis=1)
+
+        def symmetric(lower: Array, count: int) -> Array:
+            lower = lower.reshape(len(noise), count, count)
+            return lower + np.tril(lower, -1).mT
+
+        return Parameters(
+            centre.gamma + gamma,
+            centre.tau + symmetric(tau, size),
+            centre.psi + symmetric(psi, order),
+            normal=True,
+        )
+
+
+def even_uniforms(count: int, dimensions: int, seed: Seed) -> Array:
+    """Scrambled Sobol' points, whose averages settle far sooner than random ones'."""
+    points = qmc.Sobol(dimensions, seed=np.random.default_rng(seed)).random(count)
+    return np.clip(points, 1e-10, 1 - 1e-10)
+
+
+def even_normals(count: int, dimensions: int, seed: Seed) -> Array:
+    return special.ndtri(even_uniforms(count, dimensions, seed))
+
+
+def symmetric_roots(cov: Array) -> Array:
+    """Roots of (S, m, m) covariances that change smoothly from one draw to the next."""
+    scale = np.sqrt(np.maximum(np.einsum("sii->si", cov), 1e-300))
+    correlation = np.clip(cov / scale[..., None] / scale[:, None], -1, 1)
+    values, vectors = np.linalg.eigh(correlation)
+    return scale[..., None] * (vectors * np.sqrt(np.maximum(values, 0))[:, None]) @ vectors.mT
+
+
+def percentile_interval(draws: Array, freedom: Array, alpha: float) -> tuple[Array, Array, Array]:
+    """Limits and p-values from (S, n) normal draws, widened as t widens on `freedom` df.
+
+    Both are read from each effect's quantiles against normal scores, so they always agree. Past
+    the last well-estimated quantile that curve goes on in a straight line.
+    """
+    reach = -special.ndtri(8 / len(draws))
+    scores = np.linspace(-reach, reach, 61)
+    quantiles = np.quantile(draws, special.ndtr(scores), axis=0, method="hazen")
+    tails = [quantiles[end] + 60 * (quantiles[end] - quantiles[inner]) for end, inner in _TAILS]
+    curves = np.vstack([tails[0], quantiles, tails[1]]).T
+    far = scores[-1] + 60 * (scores[-1] - scores[_TAILS[1][1]])
+    scores = np.concatenate([[-far], scores, [far]])
+    lower, upper, at_zero = np.array(
+        [
+            [*np.interp([limit, -limit], scores, curve), np.interp(0, curve, scores)]
+            for limit, curve in zip(special.stdtrit(freedom, alpha / 2), curves, strict=True)
+        ]
+    ).T
+    return lower, upper, 2 * special.stdtr(freedom, -np.abs(at_zero))
+
+
+def variance_interval(
+    variance: Array, error: Array, freedom: Array, alpha: float
+) -> tuple[Array, Array]:
+    """Limits for variances that may be zero.
+
+    An estimate plus the sampling variance that hides it is treated as a mean square on `freedom`
+    degrees of freedom, with the hidden part chosen to match the standard error.
+    """
+    error = np.where(error > 0, error, np.nan)
+    freedom = np.maximum(freedom, 2 * (variance / error) ** 2)
+    total = error * np.sqrt(freedom / 2)
+    lower, upper = (
+        np.maximum(variance + total * (freedom / special.chdtri(freedom, tail) - 1), 0)
+        for tail in (alpha / 2, 1 - alpha / 2)
+    )
+    return lower, upper
+
+
+def correlation_intervals(cov: Array, shifts: Array, pairs: Array, alpha: float) -> Array:
+    """(2, n) limits of the (2, n) pairs' correlations, from (r, m, m) changes in `cov`."""
+    limits = np.empty(pairs.shape)
+    noise = even_normals(4096, 3, 0)
+    for place, (a, b) in enumerate(pairs.T):
+        changes = shifts[:, [a, b, a], [a, b, b]]
+        scale = np.maximum(np.linalg.norm(changes, axis=0), 1e-300)
+        root = matrix_root((changes / scale).T @ (changes / scale)) * scale[:, None]
+        first, second, both = cov[[a, b, a], [a, b, b], None] + root @ noise.T
+        # Where a draw leaves the space, the nearest valid correlation is ±1.
+        bound = np.sqrt(np.maximum(first, 0) * np.maximum(second, 0))
+        drawn = both / np.maximum(np.maximum(bound, np.abs(both)), 1e-300)
+        limits[:, place] = np.quantile(drawn, [alpha / 2, 1 - alpha / 2])
+    return limits

@@ -1,0 +1,187 @@
+"""The standard errors and degrees of freedom that a fit's options ask for."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mlpath.arrays import Array
+from mlpath.design.problem import prepare
+from mlpath.design.record import Design
+from mlpath.errors import DataError
+from mlpath.fitting.degrees_of_freedom import DegreesOfFreedom
+from mlpath.fitting.estimates import (
+    Information,
+    ParameterCovariance,
+    information,
+    model_based,
+    point_estimates,
+)
+from mlpath.fitting.kernels import likelihood_of, quadrature_of
+from mlpath.fitting.record import Fit
+from mlpath.fitting.search import SANDWICHES, Options, optimise
+from mlpath.fitting.threads import one_pool
+from mlpath.identification import checks
+from mlpath.likelihood.moments.reduction import Reduced
+from mlpath.likelihood.moments.scores import group_scores
+from mlpath.likelihood.moments.two_level import TwoLevel
+from mlpath.likelihood.working_model import dependence_of
+from mlpath.optimise.newton import Optimum
+from mlpath.specification.arguments import BINARY
+
+# ML keeps (J - p) / J of a variance; a first-order estimate of that share can fall to zero.
+_LEAST_KEPT = 0.1
+# What a binary equation's coefficient counts for in that p. Its Wald test errs on the safe side as
+# it is, and at full cost it rejected only 3.5% of true nulls in groups of five.
+_BINARY_COST = 0.5
+# Below this share of the outcome's variance, rounding swamps an error variance's information.
+_ROUNDED_AWAY = 1e-11
+
+
+@one_pool()
+def fit(design: Design, options: Options, joint: bool = False) -> Fit:
+    """`joint` says that an outcome is a predictor although the formulas do not show it."""
+    options.check(design)
+    checks.require_spare_groups(
+        design.layout, [len(each.labels) for each in design.levels.values()]
+    )
+    likelihood = likelihood_of(design, options.reml, options.quadrature)
+    scaling = design.problem.scaling
+    optimum = optimise(design, options, likelihood=likelihood)
+    found = information(optimum)
+    _require_separable_errors(design, optimum, found)
+    joint = joint or design.specification.system.endogenous or not design.layout.gaussian
+    # For one Gaussian equation under REML, Satterthwaite's test keeps its level as it is.
+    plain = options.reml and len(design.layout.outcomes) == 1 and not joint
+    corrected = options.ddf is None and options.cov_type == "nonrobust" and not plain
+    joint = corrected or (joint and options.cov_type != "gls")
+    sampling = model_based(found, optimum, scaling, joint)
+    shifts = found.gamma_shifts * joint
+    if options.cov_type in SANDWICHES:
+        sampling, freedom = _sandwich(design, options, optimum, found, sampling, shifts)
+    elif corrected and design.layout.space.variances:
+        sampling, freedom = _corrected(design, options, optimum, found, sampling)
+    elif options.ddf == "kenward-roger":
+        sampling, freedom = _kenward_roger(design, optimum, found, sampling, shifts)
+    elif found.profile.cov_slopes is None:
+        freedom = DegreesOfFreedom("normal", scaling.fixed)
+    else:
+        changes = np.tensordot(found.observed.T, found.profile.cov_slopes, 1)
+        cov = found.profile.cov + shifts @ shifts.T
+        freedom = DegreesOfFreedom("satterthwaite", scaling.fixed, (cov, changes))
+    if options.ddf in ("hlm", "normal"):
+        freedom = DegreesOfFreedom(options.ddf, scaling.fixed, (_hlm_freedom(design),))
+    estimates = point_estimates(optimum, scaling, options.reml)
+    result = Fit(design, options, estimates, sampling, freedom, *quadrature_of(likelihood))
+    result.point = optimum.point
+    return result
+
+
+def _require_separable_errors(design: Design, optimum: Optimum, found: Information) -> None:
+    """Refuse a model in which an error variance can be traded for τ at no cost."""
+    space = design.layout.space
+    if found.flat.size:
+        shares = np.linalg.norm(found.flat[space.error_part], axis=1)
+        if shares.size and shares.max() > 1e-3:
+            k = space.errors[int(shares.argmax())][0]
+            outcome = design.layout.outcomes[k].name
+            if space.psi(optimum.theta)[k, k] < _ROUNDED_AWAY:
+                raise DataError(
+                    f"The errors of '{outcome}' are too small beside its groups' differences to "
+                    "be told from rounding. Analyse it with one row for each innermost group."
+                )
+            raise DataError(
+                f"The error variance of '{outcome}' is not identified: groups have no more rows "
+                "than random coefficients, at the same predictor values. Make fewer of them "
+                f"random, as with (1 | {design.layout.groups}) for the equation's only bar."
+            )
+
+
+def _corrected(
+    design: Design,
+    options: Options,
+    optimum: Optimum,
+    found: Information,
+    sampling: ParameterCovariance,
+) -> tuple[ParameterCovariance, DegreesOfFreedom]:
+    """Add to the joint covariance what C loses, on average, by being taken at estimated variances.
+
+    That is Λ (Prasad and Rao's correction), from the observed information so that a variance on
+    its boundary adds nothing. ML's variances are too small as well, since they ignore that γ is
+    estimated. One Newton step towards REML measures by what share, and in a balanced design
+    restores exactly REML's standard errors and degrees of freedom.
+    """
+    dependence = dependence_of(design.problem.system, optimum.point, found.observed)
+    root, changes = design.problem.scaling.fixed @ dependence.root, dependence.first
+    added, spare = dependence.added_cov, np.eye(len(root))
+    if not options.reml:
+        layout = design.layout
+        binary = [layout.outcomes[r.equation].family in BINARY for r in layout.params]
+        costs = np.where(binary, _BINARY_COST, 1)[:, None]
+        step = np.tensordot(changes, np.linalg.solve(dependence.root, costs * dependence.root)) / 2
+        shares, axes = np.linalg.eigh(np.tensordot(step, changes, 1))
+        kept = np.clip(1 - shares, _LEAST_KEPT, 1)
+        added = added + axes * (1 / kept - 1) @ axes.T
+        spare = axes * np.sqrt(kept) @ axes.T
+    cov = sampling.cov + root @ added @ root.T
+    freedom = DegreesOfFreedom("corrected", root, (spare, changes), most=design.nobs)
+    return replace(sampling, cov=(cov + cov.T) / 2), freedom
+
+
+def _kenward_roger(
+    design: Design,
+    optimum: Optimum,
+    found: Information,
+    sampling: ParameterCovariance,
+    shifts: Array,
+) -> tuple[ParameterCovariance, DegreesOfFreedom]:
+    dependence = dependence_of(design.problem.system, optimum.point, found.expected)
+    root = design.problem.scaling.fixed @ dependence.root
+    moved = np.linalg.solve(dependence.root, shifts)
+    unadjusted = np.eye(len(root)) + moved @ moved.T
+    cov = root @ (unadjusted + 2 * dependence.added_cov) @ root.T
+    freedom = DegreesOfFreedom("kenward-roger", root, (unadjusted, dependence.first))
+    return replace(sampling, cov=cov), freedom
+
+
+def _sandwich(
+    design: Design,
+    options: Options,
+    optimum: Optimum,
+    found: Information,
+    sampling: ParameterCovariance,
+    shifts: Array,
+) -> tuple[ParameterCovariance, DegreesOfFreedom]:
+    layout, sizes = design.layout, design.groups.sizes
+    checks.require_room_for_sandwich(len(sizes), len(layout.params))
+    problem = prepare(layout, design.complete_summary, None, complete=True)
+    assert isinstance(problem.system, Reduced)
+    point = TwoLevel(problem.system, options.reml).evaluate(optimum.point.theta)
+    rows = np.array([sizes**0 if o.group_level else sizes - o.deviation for o in layout.outcomes])
+    scores = group_scores(point, rows, options.cov_type == "CR2")
+    root = problem.scaling.fixed @ point.cov_root
+    directions = scores.theta @ found.observed
+    influence = scores.gamma @ root.T + directions @ (problem.scaling.fixed @ shifts).T
+    sampling = replace(
+        sampling,
+        cov=influence.T @ influence,
+        cross=influence.T @ directions,
+        spread=directions.T @ directions,
+    )
+    return sampling, DegreesOfFreedom("bell-mccaffrey", root, (scores.own, scores.shared))
+
+
+def _hlm_freedom(design: Design) -> Array:
+    """Groups less its γ for a random coefficient; rows less the equation's γ for a fixed one."""
+    layout, freedom = design.layout, []
+    for regressor in layout.params:
+        k, outcome = regressor.equation, layout.outcomes[regressor.equation]
+        rows = design.nobs - len(design.groups.labels) * outcome.deviation
+        if outcome.group_level:
+            rows = min((len(design.levels[f].labels) for f in layout.constant_in(k)), default=rows)
+        candidates = [rows - len(layout.params_of(k))]
+        for factor, members in layout.random.items():
+            own = layout.params_at(factor, k, regressor.within)
+            if regressor in own and any(r.key == (k, regressor.within, ()) for r in members):
+                candidates.append(len(design.levels[factor].labels) - len(own))
+        freedom.append(min(candidates))
+    return np.array(freedom, dtype=float)

@@ -1,0 +1,1 @@
+"""What the data cannot estimate, found when a model is built."""

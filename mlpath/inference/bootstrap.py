@@ -1,0 +1,87 @@
+"""Refits on resampled groups, or on outcomes simulated from a fit."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from mlpath.data.grouping import Grouping
+from mlpath.design.record import Design
+from mlpath.errors import DataError, FormulaError
+from mlpath.fitting import Fit, estimate
+from mlpath.fitting.draws import Seed
+from mlpath.fitting.estimates import Estimates
+from mlpath.identification.outcomes import refuse_separation
+from mlpath.prediction.simulation import columns_with, simulate
+from mlpath.progress import Progress
+from mlpath.terms.columns import Columns
+
+
+def refit(fit: Fit, columns: Columns) -> Estimates | None:
+    """The same model on other rows; None if they cannot support it or it does not converge."""
+    options = replace(fit.options, method="newton", maxiter=None, quadrature=fit.nodes)
+    try:
+        design = fit.design.with_columns(columns)
+        if not design.layout.gaussian:
+            refuse_separation(design)
+        estimates = estimate(design, options)
+    except (DataError, np.linalg.LinAlgError):
+        return None
+    return estimates if estimates.converged else None
+
+
+def replicates(count: int, seed: Seed, work: str) -> Iterator[np.random.Generator]:
+    """One generator for each replicate, so that more replicates extend fewer."""
+    if not isinstance(count, int | np.integer) or count < 2:
+        raise FormulaError(f"The number of replicates must be at least 2, not {count!r}.")
+    with Progress(work, count) as progress:
+        for rng in np.random.default_rng(seed).spawn(count):
+            yield rng
+            progress.step()
+
+
+def bootstrap(fit: Fit, count: int, kind: str, seed: Seed) -> list[Estimates]:
+    """The replicates that could be fitted."""
+    design = fit.design
+
+    def simulated(rng: np.random.Generator) -> Columns:
+        return columns_with(design, simulate(design, fit.estimates, rng))
+
+    _ = design.rows  # Their absence is an error, not a failed replicate.
+    draw = simulated if kind == "parametric" else _group_resampler(design)
+    found = []
+    for rng in replicates(count, seed, "Bootstrap"):
+        with suppress(DataError):
+            found.append(refit(fit, draw(rng)))
+    return [estimates for estimates in found if estimates is not None]
+
+
+def _group_resampler(design: Design) -> Callable[[np.random.Generator], Columns]:
+    """Draws whole groups of the outermost factor; each copy of a group is a new group."""
+    columns = design.columns
+    top = min(columns.factors, key=len)
+    if any(top.name not in design.levels[f.name].parents for f in columns.factors if f is not top):
+        raise FormulaError(
+            "Crossed factors have no independent groups to resample. Use kind='parametric'."
+        )
+    order, starts = np.argsort(top.codes, kind="stable"), np.cumsum(top.sizes) - top.sizes
+
+    def draw(rng: np.random.Generator) -> Columns:
+        chosen = rng.integers(len(top), size=len(top))
+        sizes = top.sizes[chosen]
+        copy = np.repeat(np.arange(len(top)), sizes)
+        rows = order[np.arange(len(copy)) + (starts[chosen] - np.cumsum(sizes) + sizes)[copy]]
+        factors = []
+        for factor in columns.factors:
+            codes = (
+                copy if factor is top else pd.factorize(copy * len(factor) + factor.codes[rows])[0]
+            )
+            factors.append(Grouping(factor.name, codes, pd.RangeIndex(codes.max() + 1)))
+        pieces = {name: piece.restricted(rows) for name, piece in columns.pieces.items()}
+        return Columns(
+            len(rows), pieces, factors, None if columns.weights is None else columns.weights[rows]
+        )
+
+    return draw

@@ -1,0 +1,146 @@
+"""The test of a model against the full recursive system."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from mlpath.design.record import Design
+from mlpath.design.scenario import inputs_of
+from mlpath.errors import DataError, FormulaError
+from mlpath.fitting import Fit, Options, estimate, fit
+from mlpath.formula.names import coefficient_name
+from mlpath.inference.likelihood_ratio import refit_as, size
+from mlpath.specification.arguments import GAUSSIAN
+from mlpath.specification.error_links import require_identified_errors
+from mlpath.specification.layout import Interaction, Layout, Regressor
+
+
+class FitTest(NamedTuple):
+    """The ML likelihood ratio. `pvalue` allows for a small sample, and `pvalue_chi2` does not."""
+
+    statistic: float
+    pvalue: float
+    df: int
+    pvalue_chi2: float
+
+
+def against_full_system(given: Fit) -> FitTest:
+    design = given.design
+    full = design.with_layout(_saturated(design))
+    freedom = size(full.layout) - size(design.layout)
+    if not freedom:
+        return FitTest(0.0, np.nan, 0, np.nan)
+    own = refit_as(given, False, given.nodes)
+    statistic = max(2 * float(estimate(full, own.options).trace[-1] - own.estimates.trace[-1]), 0.0)
+    adjusted = _small_sample_statistic(design, full) if design.layout.gaussian else statistic
+    pvalue, plain = special.chdtrc(freedom, [adjusted, statistic]).tolist()
+    return FitTest(statistic, pvalue, freedom, plain)
+
+
+def _small_sample_statistic(design: Design, full: Design) -> float:
+    """A chi-square from REML fits, since ML's small variances inflate the likelihood ratio.
+
+    The added error links give their REML likelihood ratio. The added paths give their F test, as
+    the chi-square that has its p-value.
+    """
+    ddf = "kenward-roger" if design.layout.two_level else None
+    options, statistic = Options(reml=True, ddf=ddf), 0.0
+    paths_only = full
+    if full.layout.error_pairs != design.layout.error_pairs:
+        paths_only = design.with_layout(replace(full.layout, error_pairs=design.layout.error_pairs))
+    unlinked = fit(paths_only, options, joint=True)
+    if paths_only is not full:
+        statistic += max(2 * (estimate(full, options).trace[-1] - unlinked.estimates.trace[-1]), 0)
+    added = [place for place, r in enumerate(full.layout.params) if r not in design.layout.params]
+    if added:
+        errors = np.sqrt(np.diag(unlinked.sampling.cov))
+        contrasts = (np.eye(len(errors)) / errors)[added]
+        scores, cov = contrasts @ unlinked.estimates.gamma, unlinked.sampling.cov
+        wald = scores @ np.linalg.solve(contrasts @ cov @ contrasts.T, scores)
+        spare, factor = unlinked.freedom.joint(contrasts, cov)
+        pvalue = special.fdtrc(len(added), min(spare, 1e10), factor * wald / len(added))
+        statistic += special.chdtri(len(added), pvalue) if pvalue > 1e-300 else wald
+    return float(statistic)
+
+
+def _saturated(design: Design) -> Layout:
+    """Every omitted path as a fixed one, and links between outcomes without an order."""
+    layout, system = design.layout, design.specification.system
+    ancestors = {k: design.graph.ancestors(k) for k in layout.individual}
+
+    def variables(within: Interaction) -> frozenset[str]:
+        return frozenset(s.text for piece in within for s in design.expression_of(piece).inputs)
+
+    def path(k: int, within: Interaction, centring: str | None) -> Regressor:
+        outcome = layout.outcomes[k]
+        name = coefficient_name(within, outcome.name)
+        return Regressor(name, k, within, (), "group" if outcome.deviation else centring)
+
+    pairs, added = set(layout.error_pairs), []
+    for k in layout.individual:
+        present = {variables(layout.params[place].within) for place in layout.params_of(k)}
+        later = {
+            n for j in ancestors if j not in ancestors[k] for n in system.equations[j].explained
+        }
+        for r in layout.coefficients:
+            if len(r.within) == 1 and variables(r.within) not in present:
+                added += [] if variables(r.within) & later else [path(k, r.within, r.centring)]
+        for j in sorted(j for j in set(range(k)) - ancestors[k] if (k, j) not in pairs):
+            first, second = layout.outcomes[j], layout.outcomes[k]
+            if {first.family, second.family} == {GAUSSIAN} and first.deviation == second.deviation:
+                pairs.add((k, j))
+            else:
+                added.append(path(k, (first.name,), "group" if first.deviation else None))
+
+    added += _group_level_paths(design)
+
+    def extended(paths: list[Regressor]) -> Layout | None:
+        params = sorted([*layout.params, *paths], key=lambda regressor: regressor.equation)
+        larger = replace(layout, params=tuple(params), error_pairs=tuple(sorted(pairs)))
+        try:
+            require_identified_errors(larger, system)
+            return larger if design.with_layout(larger).problem else None
+        except (FormulaError, DataError):
+            return None
+
+    added = list({regressor.key: regressor for regressor in added}.values())
+    if (whole := extended(added)) is not None:
+        return whole
+    # Some paths are collinear with others, or are the exclusions that identify an error link.
+    kept: list[Regressor] = []
+    for regressor in added:
+        kept += [regressor] if extended([*kept, regressor]) else []
+    return extended(kept) or layout
+
+
+def _group_level_paths(design: Design) -> Iterator[Regressor]:
+    """The omitted paths from group-level variables, to intercepts and to group-level outcomes."""
+    layout, graph = design.layout, design.graph
+    typed = set(design.specification.system.expressions)
+    pieces = dict.fromkeys(p for r in layout.params for p in r.between)
+    pieces |= {outcome.name: None for outcome in layout.outcomes if outcome.group_level}
+    position = {k: (not layout.outcomes[k].group_level, graph.order.index(k)) for k in graph.order}
+    for k, outcome in enumerate(layout.outcomes):
+        own = [layout.params[place] for place in layout.params_of(k, ())]
+        present = {name for r in own for piece in r.between for name in inputs_of(design, piece)}
+        for piece in pieces if own else ():
+            expression = design.expression_of(piece)
+            sources = graph.sources(expression, over_time=True)
+            # A level-1 outcome's mean already reaches later intercepts through their covariance.
+            earlier = all(
+                position[j] < position[k] and k not in graph.ancestors(j) for j in sources
+            )
+            if outcome.group_level:
+                earlier &= set(layout.levels[outcome.name]) <= set(layout.levels[piece])
+            elif not all(layout.outcomes[j].group_level for j in sources):
+                continue
+            if earlier and expression in typed and not inputs_of(design, piece) <= present:
+                parts = (
+                    ((piece,), outcome.name)
+                    if outcome.group_level
+                    else ((), outcome.name, (piece,))
+                )
+                yield Regressor(coefficient_name(*parts), k, (), (piece,))

@@ -1,0 +1,266 @@
+"""Likelihood ratio tests between nested models."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from mlpath.design.predictor import PredictionRows
+from mlpath.design.record import Design
+from mlpath.errors import DataError, FormulaError, listing
+from mlpath.fitting import Fit, estimate
+from mlpath.fitting.draws import Seed
+from mlpath.inference.bootstrap import refit, replicates
+from mlpath.inference.mixtures import boundary_pvalue
+from mlpath.likelihood.scaling import triangular_root
+from mlpath.prediction.simulation import columns_with, simulate
+from mlpath.specification.layout import Interaction, Layout, Regressor
+
+# A likelihood ratio this far below zero is more than quadrature's error.
+_ROUNDING = 0.05
+
+
+class LikelihoodRatio(NamedTuple):
+    """A likelihood ratio test, in the order that statsmodels gives one."""
+
+    statistic: float
+    pvalue: float
+    df: int
+
+
+def compare(full: Fit, restricted: Fit, replications: int, seed: Seed) -> LikelihoodRatio:
+    _require_same_data(full.design, restricted.design)
+    restricted = _without_added_links(restricted, full.design.layout)
+    freedom = size(full.design.layout) - size(restricted.design.layout)
+    if freedom <= 0:
+        raise FormulaError(
+            "The restricted model must have fewer parameters. Call compare_lr_test on the larger "
+            "model, or compare models that are not nested by `aic` from ML fits."
+        )
+    _require_same_conditioning(full.design, restricted.design)
+    same_fixed = _require_nested_fixed(full.design, restricted.design)
+    dropped = _require_nested_variances(full.design.layout, restricted.design.layout)
+    reml = same_fixed and full.options.reml and restricted.options.reml
+    nodes = full.nodes
+    full, restricted = refit_as(full, reml, nodes), refit_as(restricted, reml, nodes)
+    statistic = 2 * float(full.estimates.trace[-1] - restricted.estimates.trace[-1])
+    if statistic < -_ROUNDING:
+        raise FormulaError(
+            "The larger model has the lower likelihood, so the models are not nested, or it "
+            "stopped at a local optimum. Compare them by `aic` from ML fits."
+        )
+    statistic = max(statistic, 0.0)
+    if dropped == 0:
+        return LikelihoodRatio(statistic, float(special.chdtrc(freedom, statistic)), freedom)
+    if dropped == 1:
+        return LikelihoodRatio(statistic, boundary_pvalue(statistic, freedom), freedom)
+    return LikelihoodRatio(
+        statistic, _bootstrap(full, restricted, statistic, replications, seed), freedom
+    )
+
+
+def size(layout: Layout) -> int:
+    """The number of all parameters."""
+    infinite = sum(outcome.infinite for outcome in layout.outcomes)
+    return len(layout.params) + infinite + layout.space.variances
+
+
+def refit_as(fit: Fit, reml: bool, nodes: int | None) -> Fit:
+    """The fit itself, or its estimates again under another criterion or quadrature."""
+    options = replace(fit.options, reml=reml, method="newton", maxiter=None, quadrature=nodes)
+    if (fit.options.reml, fit.nodes) == (reml, nodes) and fit.estimates.converged:
+        return replace(fit, options=options)
+    return replace(fit, options=options, estimates=estimate(fit.design, options), nodes=nodes)
+
+
+def _without_added_links(restricted: Fit, full: Layout) -> Fit:
+    """The restricted fit without the pairs that `error_cov` gave it and the full model lacks.
+
+    Dropping the path between two outcomes lets their errors covary by default. That covariance
+    would stand in for the path, so the test of the path must leave it out.
+    """
+    design, layout = restricted.design, restricted.design.layout
+    typed = design.specification.system.error_pairs
+    shared = {_linked(full, pair) for pair in full.error_pairs}
+    kept = tuple(p for p in layout.error_pairs if p in typed or _linked(layout, p) in shared)
+    if kept == layout.error_pairs:
+        return restricted
+    design = design.with_layout(replace(layout, error_pairs=kept))
+    options = replace(restricted.options, method="newton", maxiter=None)
+    return replace(restricted, design=design, estimates=estimate(design, options))
+
+
+def _linked(layout: Layout, pair: tuple[int, int]) -> frozenset[object]:
+    return frozenset(layout.outcomes[k].name for k in pair)
+
+
+def _fingerprint(design: Design, column: Interaction) -> tuple[float, float]:
+    """A column's mean and sum of squares, which no order of rows or choice of groups changes."""
+    moments, place = design.summary.moments, design.summary.places[column]
+    mean = np.average(moments.means[place], weights=moments.weight)
+    return mean, moments.pooled[place, place] + moments.weight @ (moments.means[place] - mean) ** 2
+
+
+def _same_column(first: Design, second: Design, column: Interaction) -> bool:
+    (mean, squares), (other_mean, other_squares) = (
+        _fingerprint(d, column) for d in (first, second)
+    )
+    close = abs(mean - other_mean) <= 1e-9 * np.sqrt(squares / first.nobs) + 1e-13 * abs(mean)
+    return bool(close and np.isclose(squares, other_squares, rtol=1e-9, atol=0))
+
+
+def _require_same_data(first: Design, second: Design) -> None:
+    if first.nobs != second.nobs:
+        raise DataError(
+            f"The models use different rows ({first.nobs:,} and {second.nobs:,}), so their "
+            "likelihoods do not compare. Fit both to the rows that have every variable. If only "
+            "one has lags, first store each lag as a column, or test them with f_test()."
+        )
+    if set(first.layout.outcomes) != set(second.layout.outcomes):
+        raise DataError(
+            "The models have different outcomes, families or deviation scores, so their "
+            "likelihoods do not compare."
+        )
+    for outcome in first.layout.outcomes:
+        name = outcome.name
+        if outcome.group_level:
+            values, other = (np.sort(design.cells.values[name]) for design in (first, second))
+            same = values.shape == other.shape and np.allclose(values, other, 1e-9, 0)
+        else:
+            same = _same_column(first, second, (name,))
+        if not same:
+            raise DataError(
+                f"'{name}' has other values in each model, so the likelihoods do not compare."
+            )
+    for name in first.levels.keys() & second.levels.keys():
+        sizes, others = (np.sort(design.levels[name].sizes) for design in (first, second))
+        if not np.array_equal(sizes, others) or not _same_members(first, second, name):
+            raise DataError(f"The models' groups of '{name}' differ, so they are not nested.")
+
+
+def _same_members(first: Design, second: Design, factor: str) -> bool:
+    """Whether two factors' groups have the same means of an outcome, in some order."""
+    name, means = (first.layout.outcomes[0].name,), []
+    for design in (first, second):
+        if factor == design.layout.groups:
+            means.append(design.summary.centres.by_group[name])
+        else:
+            means.append(design.rows.groupings[factor].means(design.columns.product(name)))
+    spread = np.sqrt(_fingerprint(first, name)[1] / first.nobs)
+    return np.allclose(np.sort(means[0]), np.sort(means[1]), 1e-12, 1e-9 * spread)
+
+
+def _require_same_conditioning(full: Design, restricted: Design) -> None:
+    """The terms that a lagged outcome brings are no part of the hypothesis."""
+    typed = {expression.text for expression in full.specification.system.expressions}
+    known = {_identity(restricted.layout, r) for r in restricted.layout.params}
+    added = [
+        full.layout.sources[piece][0]
+        for r in full.layout.params
+        for piece in r.between
+        if _identity(full.layout, r) not in known
+    ]
+    if lacking := [text for text in dict.fromkeys(added) if text not in typed]:
+        raise FormulaError(
+            f"The larger model's intercepts are conditioned on {listing(lacking)}, so the test "
+            "would be of those terms too. Add them to the smaller model, or use f_test()."
+        )
+
+
+def _require_one_order(first: Design, second: Design, reason: str) -> None:
+    name = (first.layout.outcomes[0].name,)
+    if not np.array_equal(first.columns.product(name), second.columns.product(name)):
+        raise DataError(f"{reason}, so both models need their rows in one order.")
+
+
+def _identity(layout: Layout, r: Regressor) -> tuple[object, ...]:
+    return layout.outcomes[r.equation].name, frozenset(r.column), frozenset(r.between), r.centring
+
+
+def _require_nested_fixed(full: Design, restricted: Design) -> bool:
+    """Refuse a term that the full model does not span; say whether the fixed parts are the same."""
+    known = {_identity(full.layout, r): r for r in full.layout.params}
+
+    def shared(r: Regressor) -> bool:
+        own = known.get(_identity(restricted.layout, r))
+        if own is None or (
+            r.within == own.within and r.within and not _same_column(full, restricted, r.within)
+        ):
+            return False
+        first, second = (
+            np.sort(d.groups.between([each])[0]) for d, each in ((full, own), (restricted, r))
+        )
+        return full.layout.groups != restricted.layout.groups or np.allclose(first, second, 1e-9, 0)
+
+    others = [r for r in restricted.layout.params if not shared(r)]
+    names = [outcome.name for outcome in full.layout.outcomes]
+    if others:
+        _require_one_order(full, restricted, "Terms that differ in name are compared row by row")
+    for r in others:
+        k = names.index(restricted.layout.outcomes[r.equation].name)
+        columns = [
+            PredictionRows.fitted(full).values(full.layout.params[p])
+            for p in full.layout.params_of(k)
+        ]
+        values = PredictionRows.fitted(restricted).values(r)
+        left = triangular_root(np.array([*columns, values]))[-1, -1]
+        if left > 1e-7 * np.std(values) * np.sqrt(len(values)) + 1e-12 * np.linalg.norm(values):
+            raise FormulaError(
+                f"The models are not nested: the full one does not span '{r.name}'. Compare them "
+                "by `aic` from ML fits."
+            )
+    return not others and len(known) == len(restricted.layout.params)
+
+
+def _require_nested_variances(full: Layout, restricted: Layout) -> int:
+    """The number of random coefficients that the restricted model lacks."""
+
+    def member(layout: Layout, row: int) -> tuple[object, ...]:
+        factor = next(name for name in layout.random if row < layout.rows_of(name).stop)
+        return factor, *_identity(layout, layout.all_random[row])
+
+    # A slope's origin changes nothing only where it covaries freely with its intercept.
+    free = {
+        member(full, row)[:-1]
+        for block in full.blocks
+        for row in block
+        if (full.all_random[row].equation, (), ()) in [full.all_random[i].key for i in block]
+    }
+
+    def covariances(layout: Layout) -> dict[frozenset[object], str]:
+        members = [
+            (*each[:-1], None) if each[-1] == "grand" and each[:-1] in free else each
+            for each in (member(layout, row) for row in range(len(layout.all_random)))
+        ]
+        names = [outcome.name for outcome in layout.outcomes]
+        random = layout.all_random
+        return {
+            frozenset((members[a], members[b])): random[a].name
+            for a, b in layout.space.tau_entries.T
+        } | {_linked(layout, (a, b)): f"{names[b]} ~~ {names[a]}" for a, b in layout.error_pairs}
+
+    own = covariances(full)
+    for entry, name in covariances(restricted).items():
+        if entry not in own:
+            raise FormulaError(
+                f"The models are not nested: the full one lacks a variance or covariance of "
+                f"'{name}' that the restricted one has. Compare them by `aic` from ML fits."
+            )
+    return len(full.all_random) - len(restricted.all_random)
+
+
+def _bootstrap(full: Fit, restricted: Fit, statistic: float, count: int, seed: Seed) -> float:
+    """The p-value from data simulated under the restricted model."""
+    if statistic < 1e-8:
+        return 1.0
+    _require_one_order(full.design, restricted.design, "This test simulates data")
+    ratios = []
+    for rng in replicates(count, seed, "Likelihood ratios"):
+        outcomes = simulate(restricted.design, restricted.estimates, rng)
+        larger, smaller = (
+            refit(fit, columns_with(fit.design, outcomes)) for fit in (full, restricted)
+        )
+        if larger and smaller:
+            ratios.append(2 * (larger.trace[-1] - smaller.trace[-1]))
+    return float(1 + np.sum(np.array(ratios) >= statistic)) / (1 + len(ratios))

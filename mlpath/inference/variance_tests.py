@@ -1,0 +1,111 @@
+"""How the groups of a two-level fit differ in their coefficients and in their errors."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mlpath.arrays import Array
+from mlpath.design.predictor import within_squares
+from mlpath.design.record import Design
+from mlpath.errors import DataError, FormulaError
+from mlpath.fitting.group_fits import GroupFits, VarianceTest, fit_groups, variance_test
+from mlpath.fitting.record import Fit
+from mlpath.fitting.search import estimate
+from mlpath.inference.mixtures import boundary_pvalue
+from mlpath.likelihood.moments.reduction import Reduced
+from mlpath.specification.submodels import keep_random, unpooled
+
+
+def chi_square_tests(fit: Fit) -> list[VarianceTest]:
+    """The dissertation's and HLM2's test of each random coefficient's variance."""
+    design, fits, tests = fit.design, fit.group_fits, []
+    layout, reduced = design.layout, design.problem.system
+    assert isinstance(reduced, Reduced)
+    coefficients, owners, columns = fit.between_design(layout.groups)
+    rows = {regressor.key: row for row, regressor in enumerate(coefficients)}
+    absorbed = np.isin(owners, [rows[regressor.key] for regressor in layout.all_random])
+    for row, regressor in enumerate(layout.all_random):
+        k = regressor.equation
+        estimated_within = np.count_nonzero(~absorbed[layout.params_of(k)])
+        spare = reduced.observations[k] - fits.rank[k].sum() - estimated_within
+        tests.append(
+            variance_test(
+                fits.residuals[row],
+                fits.unit_variance[row],
+                columns[owners == rows[regressor.key]],
+                (fit.estimates.tau[row, row], fit.estimates.psi[k, k]),
+                None if layout.outcomes[k].known else (fits.squares[k], spare),
+            )
+        )
+    return tests
+
+
+def likelihood_ratio_tests(fit: Fit, factor: str) -> list[VarianceTest]:
+    """Each of a factor's variances, with its covariances, against the model without it."""
+    design, layout, tests = fit.design, fit.design.layout, []
+    for row in range(len(layout.all_random))[layout.rows_of(factor)]:
+        dropped, statistic = (factor, layout.all_random[row]), 0.0
+        if (variance := fit.estimates.tau[row, row]) > 0:
+            fewer = keep_random(layout, lambda *member, dropped=dropped: member != dropped)
+            kept = np.delete(np.arange(len(layout.all_random)), row)
+            start = replace(fit.estimates, tau=fit.estimates.tau[np.ix_(kept, kept)])
+            options = replace(fit.options, method="newton", maxiter=None, quadrature=fit.nodes)
+            llf = estimate(design.with_layout(fewer), options, start).trace[-1]
+            statistic = max(2 * (fit.estimates.trace[-1] - llf), 0.0)
+        freedom = len(next(block for block in layout.blocks if row in block))
+        own = row - layout.rows_of(factor).start
+        posterior, pieces = fit.effects[factor].cov[own, own], layout.all_random[row].between
+        if pieces and all(factor in layout.levels[piece] for piece in pieces):
+            # One arm's intercept, say, does not reach the other arm's groups.
+            posterior = posterior[design.levels[factor].moderators[pieces] != 0]
+        tests.append(
+            VarianceTest(
+                chi2=statistic,
+                df=freedom,
+                pvalue_chi2=np.nan,
+                pvalue=boundary_pvalue(statistic, freedom),
+                reliability=1 - posterior.mean() / variance if variance > 0 else 0.0,
+                groups=len(posterior),
+            )
+        )
+    return tests
+
+
+@dataclass(frozen=True)
+class Squares:
+    """One equation's (J,) sums of squares in each group, each with its degrees of freedom."""
+
+    outcome: tuple[Array, Array]
+    own_fit: tuple[Array, Array]
+    fixed_fit: tuple[Array, Array]
+
+
+def group_squares(fit: Fit, k: int) -> Squares:
+    """Of y about its mean, of the group's own residuals, and of y − Fγ about its mean."""
+    design, gamma = fit.design, fit.estimates.gamma
+    sizes, fits = design.groups.sizes, fit.group_fits
+    outcome, fixed = within_squares(design, k, 0 * gamma), within_squares(design, k, gamma)
+    deviation = design.layout.outcomes[k].deviation
+    total = fixed if deviation else fixed + fits.mean_squares[k]
+    own = total - fits.explained[k]
+    own[own < 1e-12 * total] = 0
+    return Squares(
+        (outcome, sizes - 1), (own, sizes - deviation - fits.rank[k]), (fixed, sizes - 1)
+    )
+
+
+def own_regressions(design: Design) -> tuple[Array, GroupFits]:
+    """Each group's (n, J) least squares estimates of all level-1 coefficients, and their fits."""
+    if not design.layout.gaussian:
+        raise FormulaError("Least squares fits by group need Gaussian equations.")
+    layout = unpooled(design.layout)
+    try:
+        problem = design.with_layout(layout).problem
+    except DataError as error:
+        raise DataError(
+            "A group's own regression has every fixed and every random term, so write the fixed "
+            f"part with the same terms as the bars, as in f + x for 0 + f + x. {error}"
+        ) from None
+    assert isinstance(problem.system, Reduced)
+    fits = fit_groups(problem.system, problem.scaling, np.zeros(len(problem.scaling.offset)))
+    return problem.scaling.offset[:, None] + fits.residuals, fits

@@ -1,0 +1,1 @@
+"""The likelihoods, from arrays to a deviance and its derivatives. They know no names."""

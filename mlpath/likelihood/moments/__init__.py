@@ -1,0 +1,1 @@
+"""The Gaussian likelihood with one grouping factor, from the groups' moments."""

@@ -1,0 +1,55 @@
+"""The weighted linear model that a system with non-Gaussian equations resembles at its optimum."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mlpath.arrays import Array
+from mlpath.families.discrete import FAMILIES
+from mlpath.likelihood.rows import RowEquation, RowSystem
+from mlpath.likelihood.sparse import SeveralFactors
+from mlpath.optimise.objective import Dependence, Evaluation, LinearEvaluation
+
+# Keeps the information regular where some rows' outcomes are all but certain.
+_LEAST_WEIGHT = 1e-8
+
+
+def dependence_of(system: object, point: Evaluation, directions: Array) -> Dependence:
+    """How γ's covariance depends on the variances: exactly, or else in the working model."""
+    if isinstance(point, LinearEvaluation):
+        return point.dependence(directions)
+    assert isinstance(system, RowSystem)
+    return working_dependence(system, point, directions)
+
+
+def working_dependence(system: RowSystem, point: Evaluation, directions: Array) -> Dependence:
+    """How γ's covariance depends on the variances, with each row's weight held fixed."""
+    weighted = map(_weighted, system.equations, _linear_predictors(system, point))
+    linear = SeveralFactors(replace(system, equations=tuple(weighted)), reml=False)
+    return linear.evaluate(point.theta[: system.space.variances]).dependence(directions)
+
+
+def _linear_predictors(system: RowSystem, point: Evaluation) -> list[Array]:
+    """Each equation's η, at the random effects' posterior means."""
+    equations = system.equations
+    gammas = _by_equation(point.gamma, [e.fixed for e in equations])
+    etas = [gamma @ e.fixed for gamma, e in zip(gammas, equations, strict=True)]
+    for factor, posterior in enumerate(point.posteriors()):
+        columns = [e.random[factor] for e in equations]
+        for k, effects in enumerate(_by_equation(posterior.mean, columns)):
+            etas[k] += np.einsum("qn,qn->n", effects[:, system.codes[factor]], columns[k])
+    return etas
+
+
+def _by_equation(values: Array, columns: list[Array]) -> list[Array]:
+    return np.split(values, np.cumsum([len(each) for each in columns[:-1]], dtype=int))
+
+
+def _weighted(equation: RowEquation, eta: Array) -> RowEquation:
+    """The equation with its rows scaled to an error variance of 1."""
+    if equation.family == "gaussian":
+        return equation
+    score, weight, _ = FAMILIES[equation.family].expansion(equation.outcome, eta)
+    scale = np.sqrt(np.maximum(weight, _LEAST_WEIGHT))
+    random = tuple(columns * scale for columns in equation.random)
+    return RowEquation("gaussian", score / scale + scale * eta, equation.fixed * scale, random)

@@ -1,0 +1,1 @@
+"""Newton's method over covariance matrices, for any objective. Knows no model."""

@@ -1,0 +1,1 @@
+"""The estimators that pool the groups, or keep them apart."""

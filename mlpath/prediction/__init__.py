@@ -1,0 +1,1 @@
+"""A fit applied to other rows: new data, simulations and transitions."""

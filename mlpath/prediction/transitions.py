@@ -1,0 +1,49 @@
+"""First-order Markov transition probabilities of a binary state."""
+
+import numpy as np
+
+from mlpath.arrays import Array
+from mlpath.design.predictor import PredictionRows, linear_predictor, unresolved_variance
+from mlpath.design.scenario import altered, inputs_of
+from mlpath.errors import FormulaError
+from mlpath.families.responses import mean_response
+from mlpath.fitting import Fit
+from mlpath.formula.expressions import Lag
+from mlpath.specification.arguments import BINARY
+
+
+def event_probabilities(fit: Fit, k: int, by_group: bool) -> Array:
+    """The chance of the event after each state, as (2,) or, by group, (J, 2).
+
+    Both are averaged over the analysed rows' other predictors. The first is also averaged over the
+    random effects; the second uses each group's empirical Bayes coefficients.
+    """
+    design, outcome = fit.design, fit.design.layout.outcomes[k]
+    used = {
+        n for r in design.layout.regressors_of(k) for p in r.pieces for n in inputs_of(design, p)
+    }
+    lags = [
+        source.text
+        for expression in design.expressions.values()
+        for source in expression.inputs
+        if source == Lag(source.text, outcome.name, 1)
+    ]
+    if outcome.family not in BINARY or not used & set(lags):
+        raise FormulaError(
+            f"A transition matrix needs a binary outcome whose equation holds lag({outcome.name})."
+        )
+    effects = {name: each.mean for name, each in fit.effects.items()} if by_group else {}
+    chances = []
+    for state in (0.0, 1.0):
+        frame = altered(
+            design,
+            k,
+            PredictionRows.fitted(design),
+            np.arange(design.nobs),
+            dict.fromkeys(lags, state),
+        )
+        eta = linear_predictor(design, k, frame, fit.estimates.gamma, effects)
+        spread = unresolved_variance(design, k, frame, fit.estimates.tau, effects)
+        chance = mean_response(outcome.family, eta, spread)
+        chances.append(design.rows.groups.means(chance) if by_group else chance.mean())
+    return np.array(chances).T

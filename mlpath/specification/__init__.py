@@ -1,0 +1,1 @@
+"""Equations and their columns to the compiled model, before any matrix exists."""

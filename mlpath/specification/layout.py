@@ -1,0 +1,228 @@
+"""The compiled model's structure: which columns exist, what they are called and what is random."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from mlpath.formula.names import coefficient_name
+from mlpath.optimise.variances import VarianceParameters
+from mlpath.specification.arguments import GAUSSIAN
+
+# The names of the pieces whose product is a column; the empty product is the constant.
+Interaction = tuple[str, ...]
+# A product in which a pair stands for a piece less its "group" or "grand" mean.
+CentredInteraction = tuple[str | tuple[str, str], ...]
+# The values of the dummies that mark a cell, and the sign of its infinite linear predictor.
+CertainCell = tuple[Mapping[str, float], float]
+
+
+@dataclass(frozen=True)
+class Regressor:
+    """A level-1 column of one equation, centred, times a group-level column.
+
+    Attributes
+    ----------
+    centring
+        The mean that is taken from the level-1 column: "group", "grand" or None.
+    inner
+        In a product, the mean that each piece of `within` loses before they are multiplied.
+    """
+
+    name: str
+    equation: int
+    within: Interaction
+    between: Interaction = ()
+    centring: str | None = None
+    inner: tuple[str | None, ...] = ()
+
+    @property
+    def column(self) -> CentredInteraction:
+        """The level-1 column before `centring`, by which its moments and centres are found."""
+        if not self.inner:
+            return self.within
+        pairs = zip(self.within, self.inner, strict=True)
+        return tuple((piece, how) if how else piece for piece, how in pairs)
+
+    @property
+    def group_centred(self) -> list[CentredInteraction]:
+        """The columns whose group means it needs, in the order in which they can be found."""
+        pairs = zip(self.within, self.inner, strict=False)
+        pieces: list[CentredInteraction] = [(piece,) for piece, how in pairs if how == "group"]
+        return [*pieces, self.column] if self.centring == "group" else pieces
+
+    @property
+    def pieces(self) -> Interaction:
+        return (*self.within, *self.between)
+
+    @property
+    def key(self) -> tuple[int, Interaction, Interaction]:
+        return self.equation, self.within, self.between
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """An equation's left side, and what the data left of its right.
+
+    Attributes
+    ----------
+    deviation, known
+        Whether it is on deviation scores, and whether its error variances are known.
+    aliased
+        For each dummy that was left out, the weights of raw columns that sum to zero in every
+        analysed row.
+    certain
+        The cells with no events or only events, whose rows the equation leaves out.
+    infinite
+        The number of coefficients that those cells took away.
+    """
+
+    name: str
+    family: str = GAUSSIAN
+    group_level: bool = False
+    deviation: bool = False
+    known: bool = False
+    aliased: Mapping[str, Mapping[Interaction, float]] = field(default_factory=dict, hash=False)
+    certain: tuple[CertainCell, ...] = field(default=(), hash=False)
+    infinite: int = 0
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The stacked system's labels.
+
+    Attributes
+    ----------
+    params
+        One regressor for each γ: by equation, then coefficient, then group-level column.
+    random
+        Each grouping factor's random coefficients, the model's `groups` first. A group-level
+        equation's intercept may be among them, in a block of its own.
+    blocks
+        Which random coefficients covary, numbered through all factors.
+    error_pairs
+        The equations whose errors covary.
+    sources
+        For each piece, its expression's text and whether that is encoded at reduced rank.
+    levels
+        For each piece, the grouping factors within which it is constant.
+    notes
+        What the compiler decided that the reader must know.
+    dummies
+        The pieces that encode a categorical factor.
+    """
+
+    outcomes: tuple[Outcome, ...]
+    params: tuple[Regressor, ...]
+    random: Mapping[str, tuple[Regressor, ...]]
+    blocks: tuple[tuple[int, ...], ...]
+    error_pairs: tuple[tuple[int, int], ...]
+    sources: Mapping[str, tuple[str, bool]]
+    levels: Mapping[str, tuple[str, ...]]
+    notes: tuple[str, ...] = ()
+    dummies: tuple[str, ...] = ()
+
+    @property
+    def groups(self) -> str:
+        return next(iter(self.random))
+
+    @cached_property
+    def all_random(self) -> tuple[Regressor, ...]:
+        """The rows of τ."""
+        return tuple(regressor for factor in self.random.values() for regressor in factor)
+
+    @property
+    def gaussian(self) -> bool:
+        return all(outcome.family == GAUSSIAN for outcome in self.outcomes)
+
+    @property
+    def two_level(self) -> bool:
+        """Whether per-group moments are all that the likelihood needs."""
+        return self.gaussian and len(self.random) == 1
+
+    @property
+    def fits_by_group(self) -> bool:
+        """Whether a group can have its own least squares fit of the random coefficients."""
+        return self.two_level and not any(r.between and not r.within for r in self.all_random)
+
+    @property
+    def individual(self) -> list[int]:
+        """The equations among individuals."""
+        return [k for k, outcome in enumerate(self.outcomes) if not outcome.group_level]
+
+    @cached_property
+    def coefficients(self) -> tuple[Regressor, ...]:
+        """The rows of B: each individual-level equation's level-1 columns."""
+        found = {
+            (r.equation, r.within): Regressor(
+                coefficient_name(r.within, self.outcomes[r.equation].name),
+                r.equation,
+                r.within,
+                (),
+                r.centring,
+                r.inner,
+            )
+            for r in (*self.params, *self.all_random)
+            if not self.outcomes[r.equation].group_level
+        }
+        return tuple(sorted(found.values(), key=lambda regressor: regressor.equation))
+
+    @property
+    def group_centred(self) -> list[CentredInteraction]:
+        """The columns whose group means a prediction needs."""
+        return list(dict.fromkeys(c for r in self.coefficients for c in r.group_centred))
+
+    def rows_of(self, factor: str) -> slice:
+        """A factor's rows of τ."""
+        return self.space.factors[list(self.random).index(factor)]
+
+    def regressors_of(self, equation: int) -> list[Regressor]:
+        return [r for r in (*self.params, *self.all_random) if r.equation == equation]
+
+    def pieces_of(self, equation: int) -> set[str]:
+        """The pieces that an equation's prediction reads."""
+        outcome = self.outcomes[equation]
+        products = [product for weights in outcome.aliased.values() for product in weights]
+        products += [regressor.pieces for regressor in self.regressors_of(equation)]
+        return set().union(*products, *(values for values, _ in outcome.certain))
+
+    def variables_of(self, equation: int) -> set[str]:
+        """An equation's outcome, and its regressors' pieces."""
+        pieces = (regressor.pieces for regressor in self.regressors_of(equation))
+        return {self.outcomes[equation].name}.union(*pieces)
+
+    def constant_in(self, equation: int) -> set[str]:
+        """The factors within which all of an equation's variables are constant."""
+        return set(self.random).intersection(
+            *map(self.levels.__getitem__, self.variables_of(equation))
+        )
+
+    def params_of(self, equation: int, within: Interaction | None = None) -> list[int]:
+        """The places in γ of an equation's parameters, or of one of its coefficients'."""
+        return [
+            place
+            for place, regressor in enumerate(self.params)
+            if regressor.equation == equation and within in (None, regressor.within)
+        ]
+
+    def params_at(self, factor: str, equation: int, within: Interaction) -> list[Regressor]:
+        """A coefficient's parameters whose group-level columns are constant within a factor."""
+        params = (self.params[place] for place in self.params_of(equation, within))
+        return [p for p in params if all(factor in self.levels[piece] for piece in p.between)]
+
+    @cached_property
+    def space(self) -> VarianceParameters:
+        variances = [
+            (k, k) for k, o in enumerate(self.outcomes) if o.family == GAUSSIAN and not o.known
+        ]
+        sizes = tuple(map(len, self.random.values()))
+        return VarianceParameters(
+            sizes, self.blocks, len(self.outcomes), (*variances, *self.error_pairs)
+        )
+
+
+def number_blocks(keys: Sequence[object]) -> tuple[tuple[int, ...], ...]:
+    """The places of equal keys."""
+    return tuple(
+        tuple(place for place, key in enumerate(keys) if key == wanted)
+        for wanted in dict.fromkeys(keys)
+    )

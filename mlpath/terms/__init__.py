@@ -1,0 +1,1 @@
+"""A formula's expressions to labelled columns."""
