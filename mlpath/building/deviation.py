@@ -29,7 +29,7 @@ def mark_deviation_scores(layout: Layout, summary: SufficientStatistics) -> Layo
                 f"'{outcome.name}' sums to zero in every group, so its predictors were "
                 "group-centred" + (f" and {listing(dropped)} dropped." if dropped else ".")
             )
-        if not layout.two_level:
+        if not layout.moments_suffice:
             raise FormulaError(
                 f"The equation for '{outcome.name}' is on deviations from group means, which needs "
                 "one grouping factor and Gaussian equations. Use raw scores and an intercept."

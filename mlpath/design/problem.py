@@ -97,7 +97,7 @@ class Problem:
 def leading_columns(layout: Layout) -> list[CentredInteraction]:
     """The level-1 columns whose products a two-level likelihood needs by group."""
     regressors = (*layout.all_random, *(r for r in layout.params if r.between))
-    return list(dict.fromkeys(r.column for r in regressors if r.within and layout.two_level))
+    return list(dict.fromkeys(r.column for r in regressors if r.within and layout.moments_suffice))
 
 
 def moment_columns(layout: Layout, complete: bool = False) -> tuple[list[CentredInteraction], int]:
@@ -110,7 +110,7 @@ def moment_columns(layout: Layout, complete: bool = False) -> tuple[list[Centred
         predictors |= {r.within: None for r in (*layout.all_random, *layout.params) if r.inner}
     products = list(predictors | {(layout.outcomes[k].name,): None for k in layout.individual})
     # With only the outcomes left, their products cost less by group than pooled.
-    complete = complete or (layout.two_level and len(leading) == len(predictors))
+    complete = complete or (layout.moments_suffice and len(leading) == len(predictors))
     return products, len(products if complete else leading)
 
 
@@ -193,7 +193,7 @@ def standardised(
     layout: Layout, summary: SufficientStatistics, columns: Columns | None, complete: bool = False
 ) -> Problem:
     system: Reduced | RowSystem | IndependentSystems
-    if layout.two_level:
+    if layout.moments_suffice:
         equations = moment_equations(layout, summary)
         system, scaling = reduce(summary.moments, equations, layout.space, complete)
     else:

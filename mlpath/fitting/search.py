@@ -52,7 +52,7 @@ class Options:
             raise FormulaError("REML is defined for Gaussian models only. Leave `reml` out.")
         if self.method == "igls" and not layout.gaussian:
             raise FormulaError("method='igls' needs Gaussian equations. Leave `method` out.")
-        if self.method == "em" and not layout.two_level:
+        if self.method == "em" and not layout.moments_suffice:
             raise FormulaError(
                 "method='em' needs a Gaussian model with one grouping factor. Leave `method` out."
             )
@@ -61,7 +61,7 @@ class Options:
                 "ddf='kenward-roger' adjusts the model-based standard errors of a REML fit. "
                 "Leave `ddf` out: the default allows for few groups too."
             )
-        if self.cov_type in SANDWICHES and not layout.two_level:
+        if self.cov_type in SANDWICHES and not layout.moments_suffice:
             raise FormulaError(
                 f"cov_type={self.cov_type!r} needs a Gaussian model with one grouping factor. "
                 "Leave `cov_type` out. Unless factors are crossed, the result's "

@@ -55,7 +55,7 @@ def dependent(design: Design, spare: Callable[[Regressor, Collection[Regressor]]
         layout = design.layout
         try:
             design.problem = standardised(
-                layout, design.summary, None if layout.two_level else design.columns
+                layout, design.summary, None if layout.moments_suffice else design.columns
             )
         except DependentColumn as error:
             factor, own = dependent_design(layout, error)

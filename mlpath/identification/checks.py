@@ -62,7 +62,7 @@ def require_identified(design: Design) -> None:
     require_supported(layout)
     require_linkable(layout)
     require_identified_errors(layout, design.specification.system)
-    if not layout.two_level:
+    if not layout.moments_suffice:
         factors = design.columns.factors
         check_size([f.codes for f in factors], list(map(len, factors)), layout.space.sizes)
         require_counts(design)
@@ -70,7 +70,7 @@ def require_identified(design: Design) -> None:
     _ = design.problem  # What is collinear in all rows is refused, not left out.
     drop_infinite(design)
     layout, system = design.layout, design.problem.system
-    if layout.two_level and layout.error_pairs:
+    if layout.moments_suffice and layout.error_pairs:
         # Linked equations are reduced on each other's predictors, so a mediator would fit itself.
         system = prepare(replace(layout, error_pairs=()), design.summary, None).system
     if isinstance(system, Reduced):
@@ -103,7 +103,7 @@ def require_spare_groups(layout: Layout, counts: Sequence[int]) -> None:
                     f"groups of '{factor}', so its variance is not identified. Remove predictors, "
                     + (
                         "leave it out of the bars, or use fit_gme()."
-                        if layout.two_level and not any(o.known for o in layout.outcomes)
+                        if layout.moments_suffice and not any(o.known for o in layout.outcomes)
                         else "or leave it out of the bars."
                     )
                 )

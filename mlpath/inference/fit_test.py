@@ -46,7 +46,7 @@ def _small_sample_statistic(design: Design, full: Design) -> float:
     The added error links give their REML likelihood ratio. The added paths give their F test, as
     the chi-square that has its p-value.
     """
-    ddf = "kenward-roger" if design.layout.two_level else None
+    ddf = "kenward-roger" if design.layout.moments_suffice else None
     options, statistic = Options(reml=True, ddf=ddf), 0.0
     paths_only = full
     if full.layout.error_pairs != design.layout.error_pairs:

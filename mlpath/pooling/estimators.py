@@ -21,7 +21,9 @@ from mlpath.pooling.least_squares import LeastSquares, OwnCoefficient, common_fi
 def common_fits(design: Design, clustered: bool) -> tuple[LeastSquares, LeastSquares]:
     """γ from one regression on all rows, without and with a dummy for each group."""
     layout = design.layout
-    problem = prepare(layout, design.complete_summary, None, True) if layout.two_level else None
+    problem = (
+        prepare(layout, design.complete_summary, None, True) if layout.moments_suffice else None
+    )
 
     def regression(k: int, dummies: bool) -> LeastSquares:
         if problem is None:
@@ -89,7 +91,7 @@ def _pooled(design: Design) -> Array:
 
 def _own_coefficients(design: Design) -> Iterator[OwnCoefficient]:
     layout = design.layout
-    if not layout.two_level:
+    if not layout.moments_suffice:
         yield from row_regressions.own_coefficients(design)
         return
     for coefficient, values in zip(layout.coefficients, own_regressions(design)[0], strict=True):
@@ -100,7 +102,7 @@ def _own_coefficients(design: Design) -> Iterator[OwnCoefficient]:
 
 def _own_estimates(design: Design) -> LeastSquares:
     layout = design.layout
-    if not layout.two_level:
+    if not layout.moments_suffice:
         return row_regressions.own_estimates(design)
     own, fits = own_regressions(design)
     rows = np.array([np.sum(design.groups.sizes - o.deviation) for o in layout.outcomes])

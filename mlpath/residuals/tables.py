@@ -69,7 +69,7 @@ def level2(fit: Fit, factor: str, keep: Sequence[str]) -> Labelled:
         ("nj", "Number of level-1 units", level.sizes),
         ("chipct", "Expected chi-square order statistic", expected),
         ("mdist", "Mahalanobis distance", distances),
-        *(_log_deviations(fit) if layout.two_level else ()),
+        *(_log_deviations(fit) if layout.moments_suffice else ()),
         *_coefficients(fit, factor),
         *_posterior_variances(fit, factor),
         *((name, "", values) for name, values in variables.items()),
@@ -119,7 +119,7 @@ def _coefficients(fit: Fit, factor: str) -> Iterator[Column]:
     layout = fit.design.layout
     coefficients, fitted, total = fit.group_coefficients(factor)
     kinds = [("eb", "Empirical Bayes residual", layout.random[factor], fit.effects[factor].mean)]
-    if layout.two_level:
+    if layout.moments_suffice:
         kinds.append(("ol", "OLS residual", layout.random[factor], fit.group_fits.residuals))
     kinds.append(("fv", "Fitted value", tuple(coefficients), fitted))
     kinds.append(("ec", "Empirical Bayes coefficient", tuple(coefficients), total))

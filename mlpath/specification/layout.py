@@ -135,14 +135,16 @@ class Layout:
         return all(outcome.family == GAUSSIAN for outcome in self.outcomes)
 
     @property
-    def two_level(self) -> bool:
-        """Whether per-group moments are all that the likelihood needs."""
+    def moments_suffice(self) -> bool:
+        """Whether each group's count, means and cross-products are sufficient statistics."""
         return self.gaussian and len(self.random) == 1
+
+    two_level = moments_suffice
 
     @property
     def fits_by_group(self) -> bool:
         """Whether a group can have its own least squares fit of the random coefficients."""
-        return self.two_level and not any(r.between and not r.within for r in self.all_random)
+        return self.moments_suffice and not any(r.between and not r.within for r in self.all_random)
 
     @property
     def individual(self) -> list[int]:
