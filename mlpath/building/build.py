@@ -16,6 +16,7 @@ from mlpath.data.sample import Sample, Sources, binary_labels, choose_sample
 from mlpath.data.tables import Table
 from mlpath.design.problem import Centres, SufficientStatistics, group_pieces, read_rows
 from mlpath.design.record import Design, GroupVariables, Level, row_weights
+from mlpath.design.stored_columns import outcome_copies
 from mlpath.errors import DataError, FormulaError, suggestion
 from mlpath.formula.expressions import Expression, GroupStatistic, Lag, Name
 from mlpath.formula.terms import parse_factor
@@ -97,7 +98,8 @@ def finish_design(design: Design, summary: SufficientStatistics) -> Design:
     """Complete a draft with what its moments show, and check it."""
     design.layout = link_errors(mark_deviation_scores(design.layout, summary), design.specification)
     design.centres, design.summary = summary.centres, summary
-    design.layout = without_exact_links(design)
+    design.layout = replace(without_exact_links(design), stored=outcome_copies(design))
+    del design.graph
     checks.require_identified(design)
     return design
 

@@ -98,6 +98,8 @@ class Revision:
         design, layout = self.design, self.design.layout
         pieces = [piece if isinstance(piece, str) else piece[0] for piece in column]
         argument = " * ".join(map(self._typed, pieces))
+        if len(pieces) == 1 and argument != pieces[0]:
+            argument = argument[1:-1]
         named = None if factor == layout.groups else factor
         text = f"group_mean({argument})" if named is None else f"group_mean({argument}, {named!r})"
         if named is None:
@@ -120,6 +122,7 @@ class Revision:
     ) -> list[Interaction]:
         """The group-level columns that an equation's intercept, and `spanned`, do not yet span."""
         present = [r.between for r in self.params if r.key[:2] == (k, ())]
+        present += [] if self.constant(k) else [()]
         wanted = [each for each in dict.fromkeys(wanted) if each not in (*present, *spanned)]
         if not wanted:
             return []
@@ -132,6 +135,17 @@ class Revision:
             if new[place]:
                 left[place + 1 :] -= np.outer(left[place + 1 :] @ column, column / size**2)
         return [each for each, kept in zip(wanted, new[-len(wanted) :], strict=True) if kept]
+
+    def constant(self, k: int) -> list[Interaction]:
+        """The constant, unless an equation's level-1 columns sum to it, as a full basis does."""
+        summary = self.design.summary
+        own = {r.column for r in self.params if r.equation == k and r.within and not r.between}
+        places = [summary.places[column] for column in own]
+        cross = summary.moments.pooled[np.ix_(places, places)]
+        scale = np.sqrt(np.diag(cross))
+        return (
+            [] if places and np.linalg.eigvalsh(cross / scale / scale[:, None])[0] < 1e-10 else [()]
+        )
 
     def add_to_intercept(self, k: int, columns: Iterable[Interaction]) -> None:
         self.params += [self._intercept(k, between) for between in columns]

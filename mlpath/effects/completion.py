@@ -1,7 +1,7 @@
 """The model that an effect is read from: the user's, with the terms that the question needs.
 
-Within groups, every level-1 predictor needs its group mean beside it (Mundlak 1978). Between
-groups, the mediators and covariates need latent means (Preacher, Zyphur and Zhang 2010).
+Within groups, every level-1 predictor needs its group mean beside it (Mundlak's device).
+Between groups, the mediators and covariates need latent means (Preacher, Zyphur and Zhang 2010).
 """
 
 from collections.abc import Callable, Collection, Iterable
@@ -14,8 +14,8 @@ import numpy as np
 from mlpath.design.record import Design
 from mlpath.design.revision import Revision
 from mlpath.design.scenario import inputs_of
+from mlpath.design.stored_columns import copy_of, stored_columns
 from mlpath.effects.causes import Cause
-from mlpath.effects.stored_columns import copy_of, stored_columns
 from mlpath.errors import DataError, FormulaError, listing
 from mlpath.fitting import Fit, fit
 from mlpath.fitting.record import WITHIN
@@ -173,7 +173,7 @@ def _add_means(
     if not wanted:
         return []
     spare = revision.spare_groups(k, factor)
-    added = revision.new_columns(k, [(), *wanted], latent)
+    added = revision.new_columns(k, [*revision.constant(k), *wanted], latent)
     least = max(_SPARE_GROUPS, _SPARE_SHARE * len(design.levels[factor].sizes))
     if any(added) and spare - len(added) < least:
         return list(wanted.values())
@@ -194,12 +194,12 @@ def _observed_means(revision: Revision, equations: Collection[int]) -> set[str]:
     """The variables whose observed group means some equations hold."""
     design, found = revision.design, set[str]()
     singles = [r.within[0] for r in revision.params if len(r.within) == 1]
-    stored = stored_columns(design, [*singles, *(o.name for o in design.layout.outcomes)])
+    stored = {**stored_columns(design, singles), **design.layout.stored}
     for piece in (p for r in revision.params if r.equation in equations for p in r.between):
         for source in design.expression_of(piece).inputs:
             if isinstance(source, GroupStatistic) and source.statistic == "group_mean":
                 found |= source.argument.names | source.argument.lagged
-            elif source.text in stored:
+            elif source.text in stored and not stored[source.text].own:
                 found |= design.expression_of(stored[source.text].variable).names
     return found
 
@@ -221,7 +221,7 @@ def _add_group_level_model(
         observed |= _observed_means(revision, revision.outcomes) & cause.inputs
         moved += _add_latent_means(revision, cause, mediators, factor, observed)
     for k in revision.individual:
-        revision.add_to_intercept(k, revision.new_columns(k, [(), *shared]))
+        revision.add_to_intercept(k, revision.new_columns(k, [*revision.constant(k), *shared]))
     for k in level_1:
         if terms := {":".join(r.within): None for r in _add_means(revision, k, factor, moved)}:
             raise DataError(

@@ -1,8 +1,7 @@
 """Effects on the outcome's own scale, where routes are not linear.
 
 Each is the mean difference between two simulated worlds. Routes switch to the cause's new value
-one after another, the direct one first, so that their effects add up to the total (Daniel, De
-Stavola, Cousens and Vansteelandt 2015).
+one after another, the direct one first, so that their effects add up to the total.
 """
 
 from collections.abc import Callable

@@ -13,9 +13,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mlpath.arrays import Array
+from mlpath.design.stored_columns import copy_of
 from mlpath.effects.completion import AS_FITTED
 from mlpath.effects.slopes import NotLinear, affine_slope, group_level
-from mlpath.effects.stored_columns import copy_of
 from mlpath.effects.structure import Derived, Node, Structure, Term
 from mlpath.errors import DataError, FormulaError
 from mlpath.fitting.draws import Parameters

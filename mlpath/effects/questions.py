@@ -11,6 +11,7 @@ import pandas as pd
 from mlpath.arrays import Array
 from mlpath.design.record import Design
 from mlpath.design.scenario import inputs_of
+from mlpath.design.stored_columns import stored_columns
 from mlpath.effects.carry_over import LONG_RUN, Lag
 from mlpath.effects.causes import Cause, causes
 from mlpath.effects.completion import between_model, within_model
@@ -19,7 +20,6 @@ from mlpath.effects.estimand import Estimand, combine
 from mlpath.effects.latent_means import with_latent_means
 from mlpath.effects.linear import linear_effects, own_effects
 from mlpath.effects.slopes import NotLinear
-from mlpath.effects.stored_columns import stored_columns
 from mlpath.effects.structure import Structure, coefficient_node, fitted_nodes
 from mlpath.errors import FormulaError, require_choice
 from mlpath.fitting import Fit
@@ -189,7 +189,6 @@ def as_fitted(fit: Fit, question: Question, original: Fit | None = None) -> Stru
         own = next(r for r in design.layout.coefficients if r.name == question.end.name)
         nodes[own.name] = coefficient_node(design, own)
     cause, whole_group = question.cause, question.factor is not None
-    level_1 = [name for name, node in nodes.items() if not node.group_level]
     return Structure(
         fit=fit,
         nodes=nodes,
@@ -199,7 +198,7 @@ def as_fitted(fit: Fit, question: Question, original: Fit | None = None) -> Stru
         whole_group=whole_group,
         over_time=question.lag is not None,
         merged=whole_group and cause.factor(design) is None,
-        stored=stored_columns(design, dict.fromkeys([*level_1, cause.name])),
+        stored={**stored_columns(design, [cause.name]), **design.layout.stored},
     )
 
 

@@ -10,13 +10,12 @@ import numpy as np
 from mlpath.arrays import Array
 from mlpath.design.record import Design
 from mlpath.effects.causes import Cause
-from mlpath.effects.stored_columns import Stored
 from mlpath.errors import FormulaError
 from mlpath.fitting import Fit
 from mlpath.fitting.draws import Parameters
 from mlpath.formula.expressions import Expression, GroupStatistic, Input, Name
 from mlpath.formula.graph import Reading, readings
-from mlpath.specification.layout import Regressor
+from mlpath.specification.layout import Regressor, Stored
 
 # The mediators that a route passes. Routes that differ only in their timing are one.
 Route = frozenset[str]

@@ -16,7 +16,7 @@ from mlpath.design.scenario import column_at, is_variable, values_of
 from mlpath.effects.causes import number
 from mlpath.effects.population import Population
 from mlpath.effects.structure import DIRECT, Route, Selection, Structure, Term
-from mlpath.errors import FormulaError
+from mlpath.errors import DataError, FormulaError
 from mlpath.families.responses import mean_response, support
 from mlpath.fitting.draws import Parameters, symmetric_roots
 from mlpath.formula.expressions import Expression, GroupStatistic, Input, Lag
@@ -285,9 +285,20 @@ class Worlds:
             return inputs[expression.text]
         arrays = np.broadcast_arrays(*inputs.values())
         flat = {name: each.ravel() for name, each in zip(inputs, arrays, strict=True)}
-        return column_at(self.design, expression, piece, flat, arrays[0].size).reshape(
-            arrays[0].shape
-        )
+        try:
+            values = column_at(self.design, expression, piece, flat, arrays[0].size)
+        except DataError as error:
+            if not any(
+                each.variable in self.structure.nodes
+                for each in self.structure.readings(expression)
+            ):
+                raise
+            raise DataError(
+                f"'{expression.text}' is undefined for some of the values that the fitted model "
+                "gives its variable, so the effect is too. Make the transform itself the outcome "
+                f"of that equation, as in '{expression.text} ~ ...'."
+            ) from error
+        return values.reshape(arrays[0].shape)
 
     def _input(self, source: Input, step: int, world: World, by_group: bool) -> Array:
         structure = self.structure

@@ -1,7 +1,7 @@
 """The graph of a model's variables: which equation depends on which, and how."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from mlpath.formula.expressions import Expression, GroupStatistic, Input, Lag
@@ -43,10 +43,14 @@ def explained_by(outcome: Expression, predictors: Sequence[Expression]) -> froze
 
 @dataclass(frozen=True)
 class Graph:
-    """Equations by number, each as its outcome and the factors on its right side."""
+    """Equations by number, each as its outcome and the factors on its right side.
+
+    `made_from` gives the outcome behind each column that was computed from one beforehand.
+    """
 
     outcomes: Sequence[Expression]
     predictors: Sequence[Sequence[Expression]]
+    made_from: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def explained(self) -> list[frozenset[str]]:
@@ -56,6 +60,7 @@ class Graph:
         """The equations of whose outcomes an expression is a function."""
         read = expression.names | expression.lagged if over_time else expression.names
         texts = {expression.text, *(source.text for source in expression.inputs)}
+        texts |= {self.made_from[name] for name in read if name in self.made_from}
         return {
             k
             for k, outcome in enumerate(self.outcomes)

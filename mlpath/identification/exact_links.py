@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from mlpath.arrays import Array
 from mlpath.design.problem import regressor_values
 from mlpath.design.record import Design
 from mlpath.errors import listing
@@ -14,12 +15,21 @@ from mlpath.specification.layout import Layout
 
 # An outcome with less than this share of variance of its own is determined, up to rounding.
 _UNEXPLAINED = 1e-9
+# Predictors that explain this much of another outcome's error are taken to be made from it.
+_MADE_FROM = 1 / 3
 
 
 def without_exact_links(design: Design) -> Layout:
     """The layout less those pairs, of the ones that `error_cov` added, that have no estimate."""
     layout, typed = design.layout, design.specification.system.error_pairs
     added, notes = set(layout.error_pairs) - set(typed), []
+    for k, j in sorted([*added, *(pair[::-1] for pair in added)]):
+        if (pair := (max(k, j), min(k, j))) in added and _reads_in_disguise(design, k, j):
+            added.remove(pair)
+            notes.append(
+                f"The errors of '{layout.outcomes[k].name}' do not covary with those of "
+                f"'{layout.outcomes[j].name}', from which some of its predictors seem to be made."
+            )
     for k in reversed(layout.individual):
         while partners := sorted(sum(pair) - k for pair in added if k in pair):
             culprits = _determining(design, k, partners) or _separating(design, k, partners)
@@ -43,6 +53,39 @@ def without_added_links(design: Design, *notes: str) -> Design:
     return design.with_layout(replace(layout, error_pairs=typed, notes=(*layout.notes, *notes)))
 
 
+def _reads_in_disguise(design: Design, k: int, j: int) -> bool:
+    """Whether equation k's predictors hold outcome j under another name, as a stored log(m) does.
+
+    That outcome is then an ancestor, and a covariance of the errors would compete with its path.
+    """
+    layout, summary = design.layout, design.summary
+    own = [r.column for r in layout.coefficients if r.within and r.equation == j]
+    further = [
+        r.column
+        for r in layout.coefficients
+        if r.within and r.equation == k and r.column not in own
+        if not any(design.expression_of(piece).lagged for piece in r.within)
+    ]
+    freedom = design.nobs - len(summary.sizes) - len(own)
+    if not further or freedom <= 2 * len(further):
+        return False
+    places = [summary.places[column] for column in ((layout.outcomes[j].name,), *own, *further)]
+    cross = _correlations(summary.moments.pooled[np.ix_(places, places)])
+
+    def unexplained(count: int) -> Array:
+        others = slice(1, 1 + count)
+        return 1 - cross[0, others] @ np.linalg.lstsq(cross[others, others], cross[others, 0])[0]
+
+    before = unexplained(len(own)) / freedom
+    after = unexplained(len(own) + len(further)) / (freedom - len(further))
+    return bool(after < (1 - _MADE_FROM) * before)
+
+
+def _correlations(cross: Array) -> Array:
+    scale = np.sqrt(np.where(np.diag(cross) > 0, np.diag(cross), 1))
+    return cross / scale / scale[:, None]
+
+
 def _determining(design: Design, k: int, partners: Sequence[int]) -> list[int]:
     """The partners of which, with the predictors, an outcome is a linear function within groups.
 
@@ -52,9 +95,7 @@ def _determining(design: Design, k: int, partners: Sequence[int]) -> list[int]:
     columns = [(layout.outcomes[j].name,) for j in (k, *partners)]
     own = [r.column for r in layout.coefficients if r.within and r.equation in (k, *partners)]
     places = [summary.places[column] for column in dict.fromkeys([*columns, *own])]
-    cross = summary.moments.pooled[np.ix_(places, places)]
-    scale = np.sqrt(np.where(np.diag(cross) > 0, np.diag(cross), 1))
-    cross = cross / scale / scale[:, None]
+    cross = _correlations(summary.moments.pooled[np.ix_(places, places)])
     slopes = np.linalg.lstsq(cross[1:, 1:], cross[1:, 0], rcond=1e-12)[0]
     exact = slopes @ cross[1:, 0] > 1 - _UNEXPLAINED
     return [j for j, slope in zip(partners, slopes, strict=False) if exact and abs(slope) > 1e-6]

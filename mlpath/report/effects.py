@@ -108,7 +108,7 @@ def effects_table(
         "paths": paths,
         "notes": list(_notes(fit, effects, paths)),
         "added": added,
-        "formulas": list(_formulas(first.fit.design.layout)) if added else [],
+        "formulas": list(_formulas(first.fit.design)) if added else [],
     }
     return table
 
@@ -191,12 +191,12 @@ def _additions(typed: Layout, used: Layout) -> Iterator[str]:
             ":".join(r.pieces) or "an intercept" for key, r in own.items() if key not in params
         ]:
             yield f"{', '.join(terms)} to {outcome.name}"
-    changed = {
-        (":".join(r.within), "group centring of" if r.centring else "the raw values of"): None
-        for key, r in named(used, used.params).items()
-        if key in params and params[key].centring != r.centring
-    }
-    yield from (f"{how} {term}" for term, how in changed)
+    changed: dict[str, dict[str, None]] = {}
+    for key, r in named(used, used.params).items():
+        if key in params and params[key].centring != r.centring:
+            how = "group centring of" if r.centring else "the raw values of"
+            changed.setdefault(how, {})[":".join(r.within)] = None
+    yield from (f"{how} {', '.join(terms)}" for how, terms in changed.items())
 
     def covariances(layout: Layout) -> set[frozenset[object]]:
         members = [(f, r) for f, own in layout.random.items() for r in own]
@@ -211,20 +211,24 @@ def _additions(typed: Layout, used: Layout) -> Iterator[str]:
         yield "random terms and their covariances"
 
 
-def _formulas(layout: Layout) -> Iterator[str]:
+def _formulas(design: Design) -> Iterator[str]:
+    """A model as a user would type it: its equations, and then any arguments that it needs."""
+    layout = design.layout
+
+    def terms(regressors: list[Regressor]) -> str:
+        ordered = sorted(regressors, key=lambda r: not r.within)
+        texts = dict.fromkeys(":".join(layout.sources[p][0] for p in r.pieces) for r in ordered)
+        return " + ".join(filter(None, texts if "" in texts else ["0", *texts])) or "1"
+
     for k, outcome in enumerate(layout.outcomes):
-        parts = [_terms([r for r in layout.params if r.equation == k])]
+        parts = [terms([r for r in layout.params if r.equation == k])]
         for factor, members in layout.random.items():
             if own := [r for r in members if r.equation == k]:
-                parts.append(f"({_terms(own)} | {factor})")
+                parts.append(f"({terms(own)} | {factor})")
         yield f"{outcome.name} ~ {' + '.join(parts)}"
     for k, j in layout.error_pairs:
         yield f"{layout.outcomes[j].name} ~~ {layout.outcomes[k].name}"
-    centred = {r.name.partition("~")[0]: r.centring for r in layout.coefficients if r.centring}
-    if centred:
+    if centred := {r.name: r.centring for r in layout.coefficients if r.centring}:
         yield f"center={centred!r}"
-
-
-def _terms(regressors: list[Regressor]) -> str:
-    terms = [":".join(r.pieces) for r in sorted(regressors, key=lambda r: not r.within)]
-    return " + ".join(filter(None, terms if "" in terms else ["0", *terms])) or "1"
+    if design.specification.path_cov != "full" and len(layout.blocks) > len(layout.random):
+        yield f"path_cov={design.specification.path_cov!r}"

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from mlpath.formula.names import coefficient_name
 from mlpath.optimise.variances import VarianceParameters
@@ -86,6 +87,14 @@ class Outcome:
     infinite: int = 0
 
 
+class Stored(NamedTuple):
+    """A column that moves by `own` with a variable's value, and by `mean` with its group's."""
+
+    variable: str
+    own: float
+    mean: float
+
+
 @dataclass(frozen=True)
 class Layout:
     """The stacked system's labels.
@@ -109,6 +118,8 @@ class Layout:
         What the compiler decided that the reader must know.
     dummies
         The pieces that encode a categorical factor.
+    stored
+        The columns that hold a copy or a group mean of an outcome.
     """
 
     outcomes: tuple[Outcome, ...]
@@ -120,6 +131,7 @@ class Layout:
     levels: Mapping[str, tuple[str, ...]]
     notes: tuple[str, ...] = ()
     dummies: tuple[str, ...] = ()
+    stored: Mapping[str, Stored] = field(default_factory=dict)
 
     @property
     def groups(self) -> str:

@@ -1,6 +1,6 @@
 """The compiled model as a record: its equations, their columns, and what is random."""
 
-from mlpath.specification.layout import CentredInteraction, Layout, Outcome, Regressor
+from mlpath.specification.layout import CentredInteraction, Layout, Outcome, Regressor, Stored
 from mlpath.storage.values import Record
 
 
@@ -24,6 +24,10 @@ def write_model(layout: Layout) -> Record:
             for name, (text, reduced) in layout.sources.items()
         ],
         dummies=list(layout.dummies),
+        made_from_outcomes=[
+            Record(column=name, outcome=each.variable, by_value=each.own, by_mean=each.mean)
+            for name, each in layout.stored.items()
+        ],
         notes=list(layout.notes),
     )
 
@@ -42,6 +46,10 @@ def read_model(record: Record) -> Layout:
         sources={name: (c["expression"], c["reduced_rank"]) for name, c in columns.items()},
         levels={name: tuple(c["constant_within"]) for name, c in columns.items()},
         dummies=tuple(record["dummies"]),
+        stored={
+            each["column"]: Stored(each["outcome"], each["by_value"], each["by_mean"])
+            for each in record["made_from_outcomes"]
+        },
         notes=tuple(record["notes"]),
     )
 

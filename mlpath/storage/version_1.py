@@ -146,6 +146,7 @@ def _model(layout: Old) -> Record:
             for name, (text, reduced) in layout["sources"].items()
         ],
         dummies=[],
+        made_from_outcomes=[],
         notes=list(layout["notes"]),
     )
 

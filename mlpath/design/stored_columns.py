@@ -5,13 +5,13 @@ another name. Without this, the routes through it would be lost.
 """
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 
 from mlpath.arrays import Array
 from mlpath.design.record import Design
 from mlpath.formula.expressions import Name
+from mlpath.specification.layout import Stored
 
 # The squared correlation above which two columns are one that was stored rounded.
 _SAME = 0.9999
@@ -19,16 +19,8 @@ _SAME = 0.9999
 _FEWEST_GROUPS = 5
 
 
-class Stored(NamedTuple):
-    """A column that moves by `own` with a variable's value, and by `mean` with its group's."""
-
-    variable: str
-    own: float
-    mean: float
-
-
 def stored_columns(design: Design, variables: Iterable[str]) -> dict[str, Stored]:
-    """The predictors that are copies or group means of some level-1 variables."""
+    """The predictors that are copies or group means of some level-1 columns."""
     layout, means = design.layout, design.centres.by_group
     variables = [name for name in variables if (name,) in means]
     if len(design.groups.sizes) < _FEWEST_GROUPS or not design.has_moments:
@@ -76,3 +68,17 @@ def _slope(values: Array, means: Array) -> float:
         return 0.0
     cov = np.cov(values, means)
     return float(cov[0, 1] / cov[1, 1]) if cov[0, 1] ** 2 > _SAME * cov[0, 0] * cov[1, 1] else 0.0
+
+
+def outcome_copies(design: Design) -> dict[str, Stored]:
+    """The stored columns that are made from an outcome, and predict a later one."""
+    layout, graph = design.layout, design.graph
+    equations = {layout.outcomes[k].name: k for k in layout.individual}
+    found = {}
+    for name, stored in stored_columns(design, equations).items():
+        j = equations[stored.variable]
+        readers = {k for k, own in enumerate(graph.predictors) if any(name in e.names for e in own)}
+        # An outcome's mean among its own predictors, or an ancestor's, is no route but a loop.
+        if readers.isdisjoint({j, *graph.ancestors(j)}):
+            found[name] = stored
+    return found
