@@ -259,7 +259,11 @@ def test_statsmodels_families(family, name):
         ("y ~ x", {"family": "poisson"}, "must be a count"),
         ("y ~ x", {"family": sm.families.Gamma()}, "Gamma"),
         (MEDIATION, {"family": "logit"}, "whose family"),
-        (["m ~ 0 + x", "y ~ x", "m ~~ y"], {"center": "group"}, "joins deviation scores"),
+        (
+            ["m ~ 0 + x", "y ~ x", "m ~~ y"],
+            {"center": "group"},
+            "both equations on deviation scores",
+        ),
         ("b ~ y + (1 | g)", {"family": "logit"}, "Separation.*'y->b'"),
     ],
 )

@@ -106,7 +106,7 @@ CASES = {
     ),
     "transitions without a lag": (
         lambda: intercepts("b ~ x", family="logit").transition_matrix(),
-        r"holds lag\(b\)",
+        r"lag\(b\) needs a binary outcome whose equation holds its own lag",
         lambda: intercepts("b ~ x + lag(b)", family="logit", time="t").transition_matrix(),
     ),
     "larger model second": (

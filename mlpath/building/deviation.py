@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from mlpath.design.problem import SufficientStatistics
-from mlpath.errors import FormulaError, listing
+from mlpath.errors import listing
+from mlpath.specification import needs
 from mlpath.specification.arguments import GAUSSIAN
 from mlpath.specification.layout import CentredInteraction, Layout, Regressor
 from mlpath.specification.submodels import keep_random
@@ -29,11 +30,8 @@ def mark_deviation_scores(layout: Layout, summary: SufficientStatistics) -> Layo
                 f"'{outcome.name}' sums to zero in every group, so its predictors were "
                 "group-centred" + (f" and {listing(dropped)} dropped." if dropped else ".")
             )
-        if not layout.moments_suffice:
-            raise FormulaError(
-                f"The equation for '{outcome.name}' is on deviations from group means, which needs "
-                "one grouping factor and Gaussian equations. Use raw scores and an intercept."
-            )
+        subject = f"The equation for '{outcome.name}', which is on deviations from group means,"
+        needs.DEVIATION_SCORES.require(needs.traits(layout), subject)
         outcomes[k] = replace(outcome, deviation=True)
     marked = {k for k, outcome in enumerate(outcomes) if outcome.deviation}
     if not marked:

@@ -14,6 +14,7 @@ from mlpath.likelihood.moments.em import em
 from mlpath.optimise.newton import Method, Optimum, igls, minimise, newton
 from mlpath.optimise.objective import Likelihood
 from mlpath.progress import Progress
+from mlpath.specification import needs
 
 # Each method, and its default number of iterations.
 _METHODS: dict[str, tuple[Method, int]] = {
@@ -38,7 +39,7 @@ class Options:
     quadrature: int | None = None
 
     def check(self, design: Design) -> None:
-        layout = design.layout
+        traits = needs.traits(design.layout)
         require_choice("method", self.method, tuple(_METHODS))
         require_choice("cov_type", self.cov_type, ("nonrobust", "gls", *SANDWICHES))
         require_choice("ddf", self.ddf, (None, "satterthwaite", "kenward-roger", "hlm", "normal"))
@@ -48,24 +49,20 @@ class Options:
         ):
             if value is not None and not (isinstance(value, Integral) and value >= least):
                 raise FormulaError(f"{name} must be a whole number from {least} up, not {value!r}.")
-        if self.reml and not layout.gaussian:
-            raise FormulaError("REML is defined for Gaussian models only. Leave `reml` out.")
-        if self.method == "igls" and not layout.gaussian:
-            raise FormulaError("method='igls' needs Gaussian equations. Leave `method` out.")
-        if self.method == "em" and not layout.moments_suffice:
-            raise FormulaError(
-                "method='em' needs a Gaussian model with one grouping factor. Leave `method` out."
-            )
+        for operation, asked in (
+            (needs.REML, self.reml),
+            (needs.IGLS, self.method == "igls"),
+            (needs.EM, self.method == "em"),
+            (needs.KENWARD_ROGER, self.ddf == "kenward-roger"),
+        ):
+            if asked:
+                operation.require(traits)
+        if self.cov_type in SANDWICHES:
+            needs.SANDWICH.require(traits, f"`cov_type={self.cov_type!r}`")
         if self.ddf == "kenward-roger" and (not self.reml or self.cov_type in SANDWICHES):
             raise FormulaError(
                 "ddf='kenward-roger' adjusts the model-based standard errors of a REML fit. "
                 "Leave `ddf` out: the default allows for few groups too."
-            )
-        if self.cov_type in SANDWICHES and not layout.moments_suffice:
-            raise FormulaError(
-                f"cov_type={self.cov_type!r} needs a Gaussian model with one grouping factor. "
-                "Leave `cov_type` out. Unless factors are crossed, the result's "
-                "bootstrap(kind='groups') then gives robust intervals."
             )
 
 

@@ -5,11 +5,12 @@ import numpy as np
 from mlpath.arrays import Array
 from mlpath.design.predictor import PredictionRows, linear_predictor, unresolved_variance
 from mlpath.design.scenario import altered, inputs_of
-from mlpath.errors import FormulaError
 from mlpath.families.responses import mean_response
 from mlpath.fitting import Fit
 from mlpath.formula.expressions import Lag
+from mlpath.specification import needs
 from mlpath.specification.arguments import BINARY
+from mlpath.specification.needs import Need
 
 
 def event_probabilities(fit: Fit, k: int, by_group: bool) -> Array:
@@ -29,9 +30,8 @@ def event_probabilities(fit: Fit, k: int, by_group: bool) -> Array:
         if source == Lag(source.text, outcome.name, 1)
     ]
     if outcome.family not in BINARY or not used & set(lags):
-        raise FormulaError(
-            f"A transition matrix needs a binary outcome whose equation holds lag({outcome.name})."
-        )
+        subject = f"A transition matrix from lag({outcome.name})"
+        raise needs.TRANSITIONS.refusal(Need.LAGGED_STATE, subject)
     effects = {name: each.mean for name, each in fit.effects.items()} if by_group else {}
     chances = []
     for state in (0.0, 1.0):

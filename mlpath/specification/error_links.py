@@ -8,8 +8,10 @@ import numpy as np
 from mlpath.arrays import Array
 from mlpath.errors import FormulaError, listing
 from mlpath.formula.system import System
+from mlpath.specification import needs
 from mlpath.specification.arguments import GAUSSIAN, Specification
 from mlpath.specification.layout import Layout
+from mlpath.specification.needs import Need
 
 Places = Sequence[tuple[int, int]]
 
@@ -46,11 +48,7 @@ def require_linkable(layout: Layout) -> None:
     for pair in layout.error_pairs:
         first, second = (layout.outcomes[k] for k in pair)
         if first.deviation != second.deviation:
-            raise FormulaError(
-                f"'{second.name} ~~ {first.name}' joins deviation scores to an equation with an "
-                "intercept. Remove the line, or put both equations on deviation scores: write "
-                '"0 +" in each and pass center="group".'
-            )
+            raise needs.ERROR_LINK.refusal(Need.SAME_SCORES, f"'{second.name} ~~ {first.name}'")
 
 
 def require_identified_errors(layout: Layout, system: System) -> None:
@@ -59,11 +57,8 @@ def require_identified_errors(layout: Layout, system: System) -> None:
     for k, j in layout.error_pairs:
         families = layout.outcomes[k].family, layout.outcomes[j].family
         if GAUSSIAN not in families and equations[k].reads(equations[j]):
-            raise FormulaError(
-                f"'{equations[j].name} ~~ {equations[k].name}' joins two outcomes that are not "
-                "Gaussian and that a path joins too, which mlpath cannot tell apart. Remove the "
-                "line, or the path."
-            )
+            line = f"'{equations[j].name} ~~ {equations[k].name}'"
+            raise needs.ERROR_LINK.refusal(Need.NO_DISCRETE_PATH, line)
     if layout.error_pairs and not _identified(layout, system, layout.error_pairs):
         ordered = [(k, j) for k, j in layout.error_pairs if equations[k].reads(equations[j])]
         links = (f"{equations[j].name} ~~ {equations[k].name}" for k, j in ordered)

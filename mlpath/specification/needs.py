@@ -1,0 +1,247 @@
+"""What each operation needs of a model. Every refusal by kind of model comes from this table.
+
+So does docs/limits.md: after a change here, run `python -m tests.limits_page`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum
+from typing import NamedTuple
+
+from mlpath.errors import DataError, FormulaError
+from mlpath.specification.layout import Layout
+
+
+class Need(Enum):
+    """A property that a model has or lacks, in the words that follow "needs"."""
+
+    GAUSSIAN = "Gaussian equations"
+    LOGIT = "a logit equation"
+    ONE_EQUATION = "a single level-1 equation"
+    LEVEL_1 = "level-1 equations only"
+    ONE_FACTOR = "one grouping factor"
+    CLUSTERS = "independent clusters"
+    ESTIMATED_ERRORS = "estimated error variances"
+    INDEPENDENT_ERRORS = "equations with independent errors"
+    NO_LAG = "a model without lags"
+    ROWS = "the individual rows"
+    MOMENTS = "the individual rows or the groups' moments"
+    # The rest are properties of the part of a model that a request names.
+    SAME_SCORES = "both equations on deviation scores, or neither"
+    NO_DISCRETE_PATH = "a Gaussian outcome, or no path between the two"
+    LAGGED_STATE = "a binary outcome whose equation holds its own lag"
+    ROWWISE_TERMS = "terms that each row or group determines"
+    NAMED_GROUPS = "the name of the grouping column"
+
+
+Traits = Mapping[Need, bool]
+
+
+def traits(layout: Layout) -> Traits:
+    """The needs that a compiled model meets or fails, whatever its data."""
+    outcomes = layout.outcomes
+    return {
+        Need.GAUSSIAN: layout.gaussian,
+        Need.LOGIT: any(outcome.family == "logit" for outcome in outcomes),
+        Need.ONE_EQUATION: len(layout.individual) <= 1,
+        Need.LEVEL_1: len(layout.individual) == len(outcomes),
+        Need.ONE_FACTOR: len(layout.random) == 1,
+        Need.ESTIMATED_ERRORS: not any(outcome.known for outcome in outcomes),
+        Need.INDEPENDENT_ERRORS: not layout.error_pairs,
+    }
+
+
+class Limit(NamedTuple):
+    """One need of an operation, why it has it, and what to do without it."""
+
+    need: Need
+    reason: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"needs {self.need.value}. {self.reason} {self.remedy}"
+
+
+@dataclass(frozen=True)
+class Operation:
+    """A call, an option or a kind of term that serves only some models."""
+
+    name: str
+    limits: tuple[Limit, ...]
+
+    def serves(self, model: Traits) -> bool:
+        return all(model[limit.need] for limit in self.limits)
+
+    def require(self, model: Traits, subject: str | None = None) -> None:
+        """Refuse a model that fails a need. `subject` names the request more exactly."""
+        for limit in self.limits:
+            if not model[limit.need]:
+                raise self.refusal(limit.need, subject)
+
+    def refusal(self, need: Need, subject: str | None = None) -> ValueError:
+        (limit,) = (limit for limit in self.limits if limit.need is need)
+        error = DataError if need in (Need.ROWS, Need.MOMENTS) else FormulaError
+        return error(f"{subject or self.name} {limit}")
+
+
+# The operations, under the headings of the manual's page.
+TABLE: dict[str, list[Operation]] = {}
+
+
+def _operation(heading: str, name: str, *limits: tuple[Need, str, str]) -> Operation:
+    operation = Operation(name, tuple(map(Limit._make, limits)))
+    TABLE.setdefault(heading, []).append(operation)
+    return operation
+
+
+_BUILDING, _FITTING = "Building a model", "Fitting"
+_RESULTS, _WITHOUT_ROWS = "Results", "Without the rows"
+_RAW_SCORES = "Use raw scores and an intercept; `center='group'` still centres the predictors."
+_COMPUTE = "Call `.compute()` on the data."
+_FIT = "Use `fit()`."
+_RESIDUAL_PLOT = "Look for a changing spread in `plot_residuals()`."
+
+KNOWN_VARIANCE = _operation(
+    _BUILDING,
+    "`known_variance`",
+    (Need.GAUSSIAN, "Another family's variance follows from its mean.", "Leave it out."),
+    (Need.ONE_EQUATION, "It gives no sampling covariances.", "Fit each equation alone."),
+)
+DEVIATION_SCORES = _operation(
+    _BUILDING,
+    "An equation on deviations from group means",
+    (Need.GAUSSIAN, "Its contrasts are formed from the moments of all equations.", _RAW_SCORES),
+    (Need.ONE_FACTOR, "Removing one factor's means changes the others' design.", _RAW_SCORES),
+)
+ERROR_LINK = _operation(
+    _BUILDING,
+    "`a ~~ b`",
+    (
+        Need.SAME_SCORES,
+        "Contrasts within groups cannot be paired with rows.",
+        "Remove the line, or write `0 +` in each equation and pass `center='group'`.",
+    ),
+    (
+        Need.NO_DISCRETE_PATH,
+        "Between two outcomes that are not Gaussian, mlpath cannot tell the link from the path.",
+        "Remove the line, or the path.",
+    ),
+)
+DASK = _operation(
+    _BUILDING,
+    "A Dask DataFrame",
+    (Need.NAMED_GROUPS, "Separate ids cannot be matched to partitions.", "Name it in `groups`."),
+    (Need.ONE_FACTOR, "Several factors tie all rows together.", _COMPUTE),
+    (Need.GAUSSIAN, "Other families read the rows at every step of the fit.", _COMPUTE),
+    (Need.NO_LAG, "A group's rows may lie in several partitions.", _COMPUTE),
+    (Need.ESTIMATED_ERRORS, "Partitions are not weighted by `known_variance`.", _COMPUTE),
+    (
+        Need.ROWWISE_TERMS,
+        "Of the transforms that learn from other rows, only `center`, `scale`, `group_mean` and "
+        "`group_sd` are merged over partitions, and not one inside another.",
+        "Store the term's columns, or call `.compute()` on the data.",
+    ),
+)
+
+REML = _operation(
+    _FITTING,
+    "`reml=True`",
+    (Need.GAUSSIAN, "Other families have no restricted likelihood.", "Leave `reml` out."),
+)
+IGLS = _operation(
+    _FITTING,
+    "`method='igls'`",
+    (Need.GAUSSIAN, "Its steps are generalized least squares.", "Leave `method` out."),
+)
+EM = _operation(
+    _FITTING,
+    "`method='em'`",
+    (Need.GAUSSIAN, "Its steps have no closed form for other families.", "Leave `method` out."),
+    (Need.ONE_FACTOR, "It works group by group.", "Leave `method` out."),
+)
+KENWARD_ROGER = _operation(
+    _FITTING,
+    "`ddf='kenward-roger'`",
+    (
+        Need.GAUSSIAN,
+        "It adjusts the standard errors of a REML fit.",
+        "Leave `ddf` out: the default allows for few groups too.",
+    ),
+)
+SANDWICH = _operation(
+    _FITTING,
+    "`cov_type='CR0'` or `'CR2'`",
+    (Need.GAUSSIAN, "Its scores come from the groups' moments.", "Leave `cov_type` out."),
+    (Need.ONE_FACTOR, "Its scores come from the groups' moments.", "Leave `cov_type` out."),
+)
+MAXIMUM_ENTROPY = _operation(
+    _FITTING,
+    "`fit_gme()`",
+    (Need.GAUSSIAN, "It writes each outcome as a linear sum with an error.", _FIT),
+    (Need.ONE_FACTOR, "It is defined for two levels.", _FIT),
+    (Need.INDEPENDENT_ERRORS, "It estimates no error covariances (`~~`).", _FIT),
+    (Need.ESTIMATED_ERRORS, "Its errors have supports, and no use for `known_variance`.", _FIT),
+    (Need.LEVEL_1, "It has no supports for the errors of a group-level equation.", _FIT),
+)
+
+OWN_REGRESSIONS = _operation(
+    _RESULTS,
+    "`ols_params`",
+    (
+        Need.GAUSSIAN,
+        "It fits each group by least squares.",
+        "`compare_pooling(by_group=True)` fits each group in the equation's own family.",
+    ),
+)
+HOMOGENEITY = _operation(
+    _RESULTS,
+    "`homogeneity_test()`",
+    (Need.GAUSSIAN, "It compares the groups' least squares residuals.", _RESIDUAL_PLOT),
+    (Need.ONE_FACTOR, "A group's own fit ignores the other factors.", _RESIDUAL_PLOT),
+    (Need.ESTIMATED_ERRORS, "With `known_variance` they differ by assumption.", _RESIDUAL_PLOT),
+)
+ODDS_RATIOS = _operation(
+    _RESULTS,
+    "`odds_ratios()`",
+    (Need.LOGIT, "Only its coefficients are log odds ratios.", "Use `coefficients()`."),
+)
+TRANSITIONS = _operation(
+    _RESULTS,
+    "`transition_matrix()`",
+    (
+        Need.LAGGED_STATE,
+        "It gives the chance of each state after each state.",
+        "Add `lag(y)` to the equation of a logit or probit outcome `y`, and pass `time`.",
+    ),
+)
+GROUP_BOOTSTRAP = _operation(
+    _RESULTS,
+    "`bootstrap(kind='groups')`",
+    (Need.CLUSTERS, "Crossed factors leave no groups to resample.", "Use `kind='parametric'`."),
+)
+SIMULATED_GROUP_EFFECTS = _operation(
+    _RESULTS,
+    "`group_effects()` along routes that are not linear, or that vary over another factor,",
+    (
+        Need.ONE_FACTOR,
+        "It would take the posterior covariances between factors.",
+        "See `effects()` for the average, and `levels` for each factor's paths.",
+    ),
+)
+
+_WITH_ROWS = "Build the model from a pandas frame, and keep its data."
+READING_ROWS = _operation(
+    _WITHOUT_ROWS,
+    "A call that reads rows",
+    (Need.ROWS, "It works row by row.", _WITH_ROWS),
+)
+REFITTING = _operation(
+    _WITHOUT_ROWS,
+    "A call that fits a model",
+    (
+        Need.MOMENTS,
+        "Moments serve a Gaussian model with one grouping factor, and `remove_data` keeps them "
+        "only if every group has three rows or more.",
+        _WITH_ROWS,
+    ),
+)
