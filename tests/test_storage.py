@@ -227,8 +227,13 @@ def test_no_field_of_a_fit_is_lost(name):
     found, expected = (plain(each._fit) for each in (reloaded(result), result))
     for each in (found, expected):
         each["design"] |= {"sources": None, "context": each["design"]["context"].objects}
+        # Loading leaves these to be computed from the rows.
+        each["memo"]["point"] = each["design"]["stored_columns"] = None
+        if not remove_data:
+            each["design"]["stored_statistics"] = None
+        del each["memo"]["refits"]
         # These come back in an equivalent form, which the tests of their numbers check.
-        del each["sampling"], each["refits"], each["estimates"]["tau"], each["estimates"]["psi"]
+        del each["sampling"], each["estimates"]["tau"], each["estimates"]["psi"]
     assert_equal(found, expected)
 
 
@@ -259,11 +264,11 @@ def test_intervals_that_draw_variances_survive(cov_type):
 def test_refits_and_between_paths_outlast_rows_that_leave_no_moments():
     result = fit(sample(), **FILES["mediated-no-rows"][0])
     found = reloaded(result, remove_data=True)
-    assert found._fit.between_paths == result._fit.between_paths != []
+    assert found._fit.memo.between_paths == result._fit.memo.between_paths != []
     assert str(found.summary()) == str(result.summary())
     result = fit(sample(), **MODELS["levels"])
     found = reloaded(result, remove_data=True)
-    assert any(found._fit.refits.values())
+    assert any(found._fit.memo.refits.values())
     assert_frame_equal(found.effects("x", "y"), result.effects("x", "y"))
 
 

@@ -16,7 +16,6 @@ from mlpath.data.sample import Sample, Sources, binary_labels, choose_sample
 from mlpath.data.tables import Table
 from mlpath.design.problem import Centres, SufficientStatistics, group_pieces, read_rows
 from mlpath.design.record import Design, GroupVariables, Level, row_weights
-from mlpath.design.stored_columns import outcome_copies
 from mlpath.errors import DataError, FormulaError, suggestion
 from mlpath.formula.expressions import Expression, GroupStatistic, Lag, Name
 from mlpath.formula.terms import parse_factor
@@ -50,7 +49,8 @@ def build_design(
         _require_lagged_rows(sample, lags)
         sample = with_starting_values(specification, sample, sources, panel, factors)
     design = draft_design(specification, sources, sample, factors, context)
-    design.events, design.time_step = events, None if panel is None else (panel.step, panel.unit)
+    time_step = None if panel is None else (panel.step, panel.unit)
+    design = replace(design, events=events, time_step=time_step)
     return finish_design(design, read_rows(design.layout, design.columns))
 
 
@@ -78,30 +78,34 @@ def draft_design(
         context=context,
         memory=evaluator.memory,
         levels={each.name: describe_level(each, layout, columns) for each in groupings},
-        centres=Centres({}, {}),
+        centres=Centres(),
         cells=gather_cells(layout, evaluator, columns),
         losses=sample.losses,
         sample=sample,
         sources=sources,
+        stored_columns=columns,
     )
-    design.columns = columns
-    for start in lags_of([design.expressions[text] for text, _ in layout.sources.values()]):
+    memory = replace(design.memory, statistics=design.memory.statistics | _initial_values(design))
+    not_rowwise = find_not_rowwise(replace(design, memory=memory))
+    return replace(design, memory=replace(memory, not_rowwise=not_rowwise))
+
+
+def _initial_values(design: Design) -> dict[str, pd.Series]:
+    """The lagged variables' first values, by group, which new rows will need."""
+    sample, found = design.rows, {}
+    for start in lags_of([design.expression_of(piece) for piece in design.layout.sources]):
         if start.factor:
             level = sample.groupings[start.factor]
             values = sample.values(sample.variables[start.text], level)
-            design.memory.statistics[start.text] = values.set_axis(level.labels)
-    design.memory.not_rowwise.extend(find_not_rowwise(design))
-    return design
+            found[start.text] = values.set_axis(level.labels)
+    return found
 
 
-def finish_design(design: Design, summary: SufficientStatistics) -> Design:
-    """Complete a draft with what its moments show, and check it."""
-    design.layout = link_errors(mark_deviation_scores(design.layout, summary), design.specification)
-    design.centres, design.summary = summary.centres, summary
-    design.layout = replace(without_exact_links(design), stored=outcome_copies(design))
-    del design.graph
-    checks.require_identified(design)
-    return design
+def finish_design(draft: Design, summary: SufficientStatistics) -> Design:
+    """The draft with what its moments show, checked."""
+    layout = link_errors(mark_deviation_scores(draft.layout, summary), draft.specification)
+    design = replace(draft, layout=layout, centres=summary.centres, stored_statistics=summary)
+    return checks.identified(replace(design, layout=without_exact_links(design)))
 
 
 def key_columns(groups: Any, data: Table) -> tuple[str, ...]:

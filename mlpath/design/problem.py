@@ -1,7 +1,8 @@
 """From a layout and its columns to the standardised arrays that estimation takes."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -183,8 +184,15 @@ def prepare(
     layout: Layout, summary: SufficientStatistics, columns: Columns | None, complete: bool = False
 ) -> Problem:
     """Standardise the system, and refuse a design that lacks full rank."""
-    try:
+    with naming_dependence(layout):
         return standardised(layout, summary, columns, complete)
+
+
+@contextmanager
+def naming_dependence(layout: Layout) -> Iterator[None]:
+    """Turn a lack of rank into an error that names the terms."""
+    try:
+        yield
     except DependentColumn as found:
         raise _name_dependence(layout, found) from None
 

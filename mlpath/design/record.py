@@ -16,8 +16,9 @@ from mlpath.design.problem import (
     SufficientStatistics,
     leading_columns,
     moment_columns,
-    prepare,
+    naming_dependence,
     read_rows,
+    standardised,
 )
 from mlpath.errors import DataError, FormulaError
 from mlpath.formula.expressions import Expression
@@ -79,9 +80,13 @@ class GroupVariables:
     group: Array
 
 
-@dataclass
+@dataclass(frozen=True)
 class Design:
-    """Everything that a fit reads. `sample` and `sources` alone hold individuals' data.
+    """Everything that a fit reads.
+
+    Three fields say what it has of the data, and each can give the next: `sample`,
+    `stored_columns` and `stored_statistics`. A Dask frame leaves only the last. With none of them
+    a result can be read and can predict, but cannot be fitted again.
 
     Attributes
     ----------
@@ -89,6 +94,11 @@ class Design:
         The two labels of each binary outcome, the event last.
     time_step
         The length of one lag, and its unit.
+    sample, sources
+        The analysed rows' variables, and the user's tables that they came from.
+    stored_columns, stored_statistics
+        The columns on those rows and their moments, if an earlier stage has found them. Read them
+        through `columns` and `summary`, which otherwise compute them.
     distributed
         Whether the rows came from a Dask DataFrame.
     added
@@ -107,6 +117,8 @@ class Design:
     time_step: tuple[float, str] | None = None
     sample: Sample | None = None
     sources: Sources | None = None
+    stored_columns: Columns | None = None
+    stored_statistics: SufficientStatistics | None = None
     distributed: bool = False
     added: tuple[Expression, ...] = ()
 
@@ -115,9 +127,10 @@ class Design:
         state = vars(self) | {"sources": None}
         # The caller's own functions may not come along to evaluate the columns again.
         if self.sample is not None and not self.context.objects:
+            state["stored_columns"] = None
             state.pop("columns", None)
         if self.sample is not None:
-            state.pop("problem", None)
+            state.pop("standardised", None)
         return state
 
     @property
@@ -150,9 +163,13 @@ class Design:
         )
 
     @property
+    def has_rows(self) -> bool:
+        return self.sample is not None or self.stored_columns is not None
+
+    @property
     def has_moments(self) -> bool:
         """Whether it can still be fitted: from its rows, or from the groups' moments."""
-        return self.sample is not None or "summary" in vars(self)
+        return self.has_rows or self.stored_statistics is not None
 
     @property
     def without_rows(self) -> str:
@@ -170,6 +187,8 @@ class Design:
     @cached_property
     def columns(self) -> Columns:
         """The pieces on the analysed rows, which a loaded result evaluates again."""
+        if self.stored_columns is not None:
+            return self.stored_columns
         sample = self.rows
         factors = [sample.groupings[name] for name in self.levels]
         evaluator = Evaluator(sample, self.context, factors, self.memory)
@@ -178,7 +197,7 @@ class Design:
 
     @cached_property
     def summary(self) -> SufficientStatistics:
-        return read_rows(self.layout, self.columns, self.centres.overall)
+        return self.stored_statistics or read_rows(self.layout, self.columns, self.centres.overall)
 
     @cached_property
     def complete_summary(self) -> SufficientStatistics:
@@ -188,8 +207,16 @@ class Design:
         return read_rows(self.layout, self.columns, self.centres.overall, complete=True)
 
     @cached_property
+    def standardised(self) -> Problem:
+        """The arrays that a likelihood takes; `DependentColumn` if a design lacks full rank."""
+        columns = None if self.layout.moments_suffice else self.columns
+        return standardised(self.layout, self.summary, columns)
+
+    @property
     def problem(self) -> Problem:
-        return prepare(self.layout, self.summary, None if self.layout.two_level else self.columns)
+        """The same, but a lack of rank is refused in the user's terms."""
+        with naming_dependence(self.layout):
+            return self.standardised
 
     def evaluate(
         self, sample: Sample, pieces: Collection[str], fresh_statistics: bool = False
@@ -217,38 +244,37 @@ class Design:
     def with_columns(self, columns: Columns) -> "Design":
         """The same model on other rows, to be refitted; it holds no tables."""
         levels = {factor.name: Level(factor.labels, factor.sizes) for factor in columns.factors}
-        other = replace(self, levels=levels, sample=None, sources=None)
-        other.columns = columns
-        return other
+        return replace(self.without_sample(), levels=levels, stored_columns=columns)
 
     def with_layout(self, layout: Layout) -> "Design":
-        """Another model on the same rows and pieces."""
-        other = replace(self, layout=layout)
-        if self.sample is not None:
-            other.columns = self.columns
-        products = moment_columns(layout)[0]
-        moments, places = self.summary.moments, self.summary.places
-        needed = leading_columns(layout)
-        if set(products) <= set(places) and all(places[p] < len(moments.cross) for p in needed):
-            other.summary = self.summary
-        else:
-            other.summary = read_rows(layout, self.columns)
-            other.centres = other.summary.centres
-        return other
+        """Another model on the same rows and pieces. The rows are read again only if need be."""
+        summary, centres = self.summary, self.centres
+        by_group = {p for p, place in summary.places.items() if place < len(summary.moments.cross)}
+        if not (
+            set(moment_columns(layout)[0]) <= set(summary.places)
+            and set(leading_columns(layout)) <= by_group
+        ):
+            summary = read_rows(layout, self.columns)
+            centres = summary.centres
+        columns = self.columns if self.has_rows else None
+        return replace(
+            self, layout=layout, centres=centres, stored_columns=columns, stored_statistics=summary
+        )
+
+    def without_sample(self) -> "Design":
+        """The design with neither rows nor moments."""
+        return replace(self, sample=None, sources=None, stored_columns=None, stored_statistics=None)
 
     def without_data(self) -> "Design":
         """The design without its rows. Moments stay, unless a group is too small to hide a row."""
-        if self.sample is None:
+        if not self.has_rows:
             return self
-        other = replace(self, sample=None, sources=None)
-        if self.layout.two_level and self.groups.sizes.min() > 2:
-            other.summary = self.summary
-            return other
+        if self.layout.moments_suffice and self.groups.sizes.min() > 2:
+            return replace(self.without_sample(), stored_statistics=self.summary)
         outcomes = [self.layout.outcomes[k] for k in self.layout.individual]
         needed = set(self.layout.group_centred)
         needed |= {(outcome.name,) for outcome in outcomes if outcome.deviation}
         means = {column: self.centres.by_group[column] for column in needed}
-        other.centres = replace(self.centres, by_group=means)
         hidden = {outcome.name for outcome in outcomes}
         variables = {
             name: each for name, each in self.cells.variables.items() if name not in hidden
@@ -257,12 +283,13 @@ class Design:
         added = {expression.text for expression in self.added}
         values = {name: each * (name not in added) for name, each in self.cells.values.items()}
         variables = {name: each * 0 if name in added else each for name, each in variables.items()}
-        other.cells = replace(self.cells, variables=variables, values=values)
-        statistics = self.memory.statistics.items()
-        other.memory = replace(
-            self.memory, statistics={n: each * (n not in added) for n, each in statistics}
+        statistics = {n: each * (n not in added) for n, each in self.memory.statistics.items()}
+        return replace(
+            self.without_sample(),
+            centres=replace(self.centres, by_group=means),
+            cells=replace(self.cells, variables=variables, values=values),
+            memory=replace(self.memory, statistics=statistics),
         )
-        return other
 
 
 def row_weights(sample: Sample, known_variance: str | None) -> Array | None:

@@ -253,7 +253,12 @@ def _with_means(design: Design, means: dict[str, tuple[Expression, str, Array]])
         own = factor == design.layout.groups
         by_group[name] = values if own else design.rows.groups.means(pieces[name].at())
     by_cell = {name: values[design.cells.group] for name, values in by_group.items()}
-    other = replace(
+    sample, columns, summary = design.sample, None, design.summary
+    if sample is not None:
+        stored = {n: v for n, v in variables.items() if isinstance(means[n][0].inputs[0], Name)}
+        sample = replace(sample, variables={**sample.variables, **stored})
+        columns = replace(design.columns, pieces={**design.columns.pieces, **pieces})
+    return replace(
         design,
         added=(*design.added, *(expression for expression, _, _ in means.values())),
         memory=replace(design.memory, statistics=design.memory.statistics | series),
@@ -262,12 +267,7 @@ def _with_means(design: Design, means: dict[str, tuple[Expression, str, Array]])
             variables={**design.cells.variables, **{n: pd.Series(v) for n, v in by_cell.items()}},
             values={**design.cells.values, **by_cell},
         ),
+        sample=sample,
+        stored_columns=columns,
+        stored_statistics=replace(summary, group_values={**summary.group_values, **by_group}),
     )
-    other.summary = replace(
-        design.summary, group_values={**design.summary.group_values, **by_group}
-    )
-    if design.sample is not None:
-        stored = {n: v for n, v in variables.items() if isinstance(means[n][0].inputs[0], Name)}
-        other.sample = replace(design.sample, variables={**design.sample.variables, **stored})
-        other.columns = replace(design.columns, pieces={**design.columns.pieces, **pieces})
-    return other

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -37,11 +38,38 @@ class BetweenPath:
 
 
 @dataclass
+class Memo:
+    """What has been computed from a fit so far: the one part of it that changes.
+
+    A fit without rows answers from here, since it can compute none of these again.
+
+    Attributes
+    ----------
+    point
+        The likelihood at the estimates. It is never saved.
+    random_effects, variance_tests
+        By grouping factor.
+    refits
+        By question, the larger model that its effects are read from; None if this one serves.
+    """
+
+    point: Evaluation | None = None
+    random_effects: dict[str, Posterior] | None = None
+    variance_tests: dict[str, list[VarianceTest]] = field(default_factory=dict)
+    between_paths: list[BetweenPath] | None = None
+    refits: dict[str, "Fit | None"] = field(default_factory=dict)
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"point": None}
+
+
+@dataclass
 class Fit:
     """A design, its estimates and their sampling distribution.
 
     `nodes` is the quadrature's, or 0 for expectation propagation, and `nodes_capped` says that
-    no finer grid could confirm them.
+    no finer grid could confirm them. `memo` belongs to these estimates: to change them, or the
+    design, use `with_estimates`.
     """
 
     design: Design
@@ -51,21 +79,43 @@ class Fit:
     freedom: DegreesOfFreedom
     nodes: int | None = None
     nodes_capped: bool = False
-    # Filled on demand, and kept so that a summary needs no data.
-    variance_tests: dict[str, list[VarianceTest]] = field(default_factory=dict)
-    between_paths: list[BetweenPath] | None = None
-    # By question, the larger model that its effects are read from; None if this one serves.
-    refits: dict[str, "Fit | None"] = field(default_factory=dict)
+    memo: Memo = field(default_factory=Memo)
 
-    @cached_property
+    @property
     def point(self) -> Evaluation:
         """The likelihood at the estimates. A loaded result evaluates it again."""
-        return evaluate_at(self.design, self.options.reml, self.nodes, self.estimates)
+        if self.memo.point is None:
+            self.memo.point = evaluate_at(
+                self.design, self.options.reml, self.nodes, self.estimates
+            )
+        return self.memo.point
 
-    @cached_property
+    @property
     def effects(self) -> dict[str, Posterior]:
         """Each factor's empirical Bayes residuals and their covariance given γ."""
-        return self.posteriors(with_slopes=False)
+        if self.memo.random_effects is None:
+            self.memo.random_effects = self.posteriors(with_slopes=False)
+        return self.memo.random_effects
+
+    @property
+    def variance_tests(self) -> dict[str, list[VarianceTest]]:
+        return self.memo.variance_tests
+
+    @property
+    def refits(self) -> dict[str, "Fit | None"]:
+        return self.memo.refits
+
+    @property
+    def between_paths(self) -> Any:
+        return self.memo.between_paths
+
+    @between_paths.setter
+    def between_paths(self, paths: list[BetweenPath]) -> None:
+        self.memo.between_paths = paths
+
+    def with_estimates(self, estimates: Estimates, **changes: Any) -> "Fit":
+        """The fit with other estimates, and with nothing that was computed from the old ones."""
+        return replace(self, estimates=estimates, memo=Memo(), **changes)
 
     def posteriors(self, with_slopes: bool) -> dict[str, Posterior]:
         """On the data's scale, with any slopes in the basis where C is the identity."""
@@ -135,12 +185,8 @@ class Fit:
         design = self.design.without_data()
         kept = {
             question: fit and fit.without_data()
-            for question, fit in self.refits.items()
+            for question, fit in self.memo.refits.items()
             if question.startswith(WITHIN) and not design.has_moments
         }
-        other = replace(self, design=design, refits=kept)
-        other.effects = self.effects
-        return other
-
-    def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "point"}
+        memo = replace(self.memo, point=None, random_effects=self.effects, refits=kept)
+        return replace(self, design=design, memo=memo)

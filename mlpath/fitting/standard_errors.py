@@ -17,7 +17,7 @@ from mlpath.fitting.estimates import (
     point_estimates,
 )
 from mlpath.fitting.kernels import likelihood_of, quadrature_of
-from mlpath.fitting.record import Fit
+from mlpath.fitting.record import Fit, Memo
 from mlpath.fitting.search import SANDWICHES, Options, optimise
 from mlpath.fitting.threads import one_pool
 from mlpath.identification import checks
@@ -71,9 +71,8 @@ def fit(design: Design, options: Options, joint: bool = False) -> Fit:
     if options.ddf in ("hlm", "normal"):
         freedom = DegreesOfFreedom(options.ddf, scaling.fixed, (_hlm_freedom(design),))
     estimates = point_estimates(optimum, scaling, options.reml)
-    result = Fit(design, options, estimates, sampling, freedom, *quadrature_of(likelihood))
-    result.point = optimum.point
-    return result
+    nodes, capped = quadrature_of(likelihood)
+    return Fit(design, options, estimates, sampling, freedom, nodes, capped, Memo(optimum.point))
 
 
 def _require_separable_errors(design: Design, optimum: Optimum, found: Information) -> None:

@@ -12,7 +12,7 @@ from mlpath.design.record import Design
 from mlpath.errors import DataError, FormulaError
 from mlpath.fitting.degrees_of_freedom import DegreesOfFreedom
 from mlpath.fitting.estimates import CovarianceRoot, Estimates, ParameterCovariance
-from mlpath.fitting.record import Fit
+from mlpath.fitting.record import Fit, Memo
 from mlpath.fitting.search import Options
 from mlpath.gme.dual import DualPoint, Tilted, solve_dual
 from mlpath.gme.jackknife import jackknife_root
@@ -85,8 +85,8 @@ def fit_entropy(
     none = np.empty((0, 0))
     estimates = Estimates(np.concatenate(gamma), none, none, duals.sum(axis=1), converged, ())
     options = Options(reml=False, method="gme", cov_type="CR3", ddf="hlm", maxiter=maxiter)
-    fit = Fit(design, options, estimates, _sampling(np.vstack(roots)), _freedom(design))
-    fit.effects = {design.layout.groups: Posterior(np.vstack(effects), none, None)}
+    memo = Memo(random_effects={design.layout.groups: Posterior(np.vstack(effects), none, None)})
+    fit = Fit(design, options, estimates, _sampling(np.vstack(roots)), _freedom(design), memo=memo)
     return EntropyFit(fit, points, list(zip(*parts, strict=True)), violations.max(axis=1))
 
 

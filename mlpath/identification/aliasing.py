@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
-from mlpath.design.problem import dependent_design, standardised
+from mlpath.design.problem import dependent_design
 from mlpath.design.record import Design
 from mlpath.errors import listing
 from mlpath.likelihood.scaling import DependentColumn
@@ -16,11 +16,11 @@ Place = tuple[str | None, str]
 Sums = dict[Place, tuple[Regressor, dict[Regressor, float]]]
 
 
-def drop_aliased(design: Design) -> None:
-    """Take the aliased dummies from a design's layout. Collinear numbers stay, to be refused."""
+def drop_aliased(design: Design) -> Design:
+    """The design without its aliased dummies. Collinear numbers stay, to be refused."""
     layout = design.layout
     if not layout.dummies:
-        return
+        return design
 
     def among_dummies(regressor: Regressor, others: Collection[Regressor]) -> bool:
         own, numbers = _parts(layout, regressor)
@@ -30,22 +30,22 @@ def drop_aliased(design: Design) -> None:
     raw = _uncentred(layout) if _has_cells(layout) else layout
     found = dependent(design if raw == layout else design.with_layout(raw), among_dummies)
     if found and raw == _uncentred(layout):
-        design.layout = _remembering(layout, found)
+        design = replace(design, layout=_remembering(layout, found))
     if raw != layout:
         found |= dependent(design.with_layout(without(layout, found)), among_dummies)
-    if found:
-        names = dict.fromkeys(name for _, name in found)
-        note = (
-            f"{listing(names, 20)}: left out as aliased. With an empty cell, or one factor nested "
-            "in another, the remaining dummies already tell apart all the cells that have rows."
-        )
-        adopt(design, without(design.layout, found), note)
+    if not found:
+        return design
+    names = dict.fromkeys(name for _, name in found)
+    note = (
+        f"{listing(names, 20)}: left out as aliased. With an empty cell, or one factor nested "
+        "in another, the remaining dummies already tell apart all the cells that have rows."
+    )
+    return narrowed(design, without(design.layout, found), note)
 
 
-def adopt(design: Design, layout: Layout, note: str) -> None:
-    """Give a design a layout with fewer columns, and say why."""
-    design.layout = replace(layout, notes=(*layout.notes, note))
-    vars(design).pop("problem", None)
+def narrowed(design: Design, layout: Layout, note: str) -> Design:
+    """The design under a layout with fewer columns, with a note that says why."""
+    return replace(design, layout=replace(layout, notes=(*layout.notes, note)))
 
 
 def dependent(design: Design, spare: Callable[[Regressor, Collection[Regressor]], bool]) -> Sums:
@@ -54,9 +54,7 @@ def dependent(design: Design, spare: Callable[[Regressor, Collection[Regressor]]
     while True:
         layout = design.layout
         try:
-            design.problem = standardised(
-                layout, design.summary, None if layout.moments_suffice else design.columns
-            )
+            _ = design.standardised
         except DependentColumn as error:
             factor, own = dependent_design(layout, error)
             sums = {

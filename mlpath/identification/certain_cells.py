@@ -14,15 +14,15 @@ from mlpath.design.problem import regressor_values
 from mlpath.design.record import Design
 from mlpath.errors import listing
 from mlpath.families.discrete import FAMILIES
-from mlpath.identification.aliasing import adopt, dependent, without
+from mlpath.identification.aliasing import dependent, narrowed, without
 from mlpath.specification.arguments import GAUSSIAN
 from mlpath.specification.layout import CertainCell, Layout, Regressor
 from mlpath.specification.submodels import with_outcome
 from mlpath.terms.evaluator import Evaluator
 
 
-def drop_infinite(design: Design) -> None:
-    """Mark each equation's certain cells, and take their dummies from a design's layout."""
+def drop_infinite(design: Design) -> Design:
+    """The design with each equation's certain cells marked, and without their dummies."""
     for k, outcome in enumerate(design.layout.outcomes):
         if outcome.family == GAUSSIAN or not (cells := _find(design, k)):
             continue
@@ -37,7 +37,8 @@ def drop_infinite(design: Design) -> None:
             f"equation's other estimates are those without its rows, and {listing(names, 20)} "
             f"{'is' if len(names) == 1 else 'are'} left out."
         )
-        adopt(design, with_outcome(layout, k, infinite=len(names)), note)
+        design = narrowed(design, with_outcome(layout, k, infinite=len(names)), note)
+    return design
 
 
 def may_be_infinite(design: Design, k: int, text: str) -> bool:

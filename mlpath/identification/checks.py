@@ -56,8 +56,8 @@ def require_groups(factors: Sequence[Grouping], singletons_allowed: bool) -> Non
                 )
 
 
-def require_identified(design: Design) -> None:
-    """Leave out the dummies that have no estimate, and refuse whatever else has none."""
+def identified(design: Design) -> Design:
+    """The design less the dummies that have no estimate. Whatever else has none is refused."""
     layout = design.layout
     require_supported(layout)
     require_linkable(layout)
@@ -66,9 +66,9 @@ def require_identified(design: Design) -> None:
         factors = design.columns.factors
         check_size([f.codes for f in factors], list(map(len, factors)), layout.space.sizes)
         require_counts(design)
-    drop_aliased(design)
+    design = drop_aliased(design)
     _ = design.problem  # What is collinear in all rows is refused, not left out.
-    drop_infinite(design)
+    design = drop_infinite(design)
     layout, system = design.layout, design.problem.system
     if layout.moments_suffice and layout.error_pairs:
         # Linked equations are reduced on each other's predictors, so a mediator would fit itself.
@@ -79,6 +79,7 @@ def require_identified(design: Design) -> None:
         refuse_separation(design)
         refuse_separating_groups(design)
     refuse_outcome_means(layout, design.summary)
+    return design
 
 
 def require_supported(layout: Layout) -> None:

@@ -71,7 +71,7 @@ def refit_as(fit: Fit, reml: bool, nodes: int | None) -> Fit:
     options = replace(fit.options, reml=reml, method="newton", maxiter=None, quadrature=nodes)
     if (fit.options.reml, fit.nodes) == (reml, nodes) and fit.estimates.converged:
         return replace(fit, options=options)
-    return replace(fit, options=options, estimates=estimate(fit.design, options), nodes=nodes)
+    return fit.with_estimates(estimate(fit.design, options), options=options, nodes=nodes)
 
 
 def _without_added_links(restricted: Fit, full: Layout) -> Fit:
@@ -88,7 +88,7 @@ def _without_added_links(restricted: Fit, full: Layout) -> Fit:
         return restricted
     design = design.with_layout(replace(layout, error_pairs=kept))
     options = replace(restricted.options, method="newton", maxiter=None)
-    return replace(restricted, design=design, estimates=estimate(design, options))
+    return restricted.with_estimates(estimate(design, options), design=design)
 
 
 def _linked(layout: Layout, pair: tuple[int, int]) -> frozenset[object]:

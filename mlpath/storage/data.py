@@ -32,7 +32,7 @@ def read_data(record: Record, **model: Any) -> Design:
     """The design, of which `model` holds the parts that are not data."""
     cells, step, rows = record["group_level"], record["time_step"], record["rows"]
     losses = _read_losses(record["left_out"])
-    design = Design(
+    return Design(
         **model,
         levels={each["name"]: _read_factor(each) for each in record["factors"]},
         cells=GroupVariables(
@@ -44,10 +44,8 @@ def read_data(record: Record, **model: Any) -> Design:
         time_step=None if step is None else (step["length"], step["unit"]),
         distributed=record["distributed"],
         sample=None if rows is None else _read_rows(rows, losses),
+        stored_statistics=None if record["moments"] is None else _read_moments(record["moments"]),
     )
-    if record["moments"] is not None:
-        design.summary = _read_moments(record["moments"])
-    return design
 
 
 def write_by_product(values: Mapping[Any, Any]) -> list[Record]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from mlpath.fitting import Fit
 from mlpath.fitting.group_fits import VarianceTest
-from mlpath.fitting.record import BetweenPath
+from mlpath.fitting.record import BetweenPath, Memo
 from mlpath.gme.fit import Distributions, EntropyFit
 from mlpath.gme.supports import Supports
 from mlpath.optimise.objective import Posterior
@@ -21,7 +21,7 @@ _UNKNOWNS = ("coefficients", "random_effects", "errors")
 
 
 def to_record(fit: Fit) -> Record:
-    design, paths = write_design(fit.design), fit.between_paths
+    design, paths = write_design(fit.design), fit.memo.between_paths
     return Record(
         design,
         estimation=estimates.write_estimation(fit),
@@ -33,7 +33,7 @@ def to_record(fit: Fit) -> Record:
         ],
         variance_tests=[
             Record(factor=factor, tests=list(map(_write_test, tests)))
-            for factor, tests in fit.variance_tests.items()
+            for factor, tests in fit.memo.variance_tests.items()
         ],
         between_paths=None if paths is None else list(map(_write_path, paths)),
         refits=_write_refits(fit),
@@ -42,8 +42,8 @@ def to_record(fit: Fit) -> Record:
 
 
 def from_record(record: Record, namespace: Mapping[str, Any]) -> Fit:
-    estimation, paths = record["estimation"], record["between_paths"]
-    fit = Fit(
+    estimation = record["estimation"]
+    return Fit(
         design=read_design(record, namespace),
         options=estimates.read_options(estimation),
         estimates=estimates.read_estimates(record["parameters"], estimation),
@@ -51,6 +51,17 @@ def from_record(record: Record, namespace: Mapping[str, Any]) -> Fit:
         freedom=estimates.read_freedom(record["degrees_of_freedom"]),
         nodes=estimation["quadrature_nodes"],
         nodes_capped=estimation["quadrature_unconfirmed"],
+        memo=_read_memo(record, namespace),
+    )
+
+
+def _read_memo(record: Record, namespace: Mapping[str, Any]) -> Memo:
+    paths = record["between_paths"]
+    return Memo(
+        random_effects={
+            each["factor"]: Posterior(mean=each["means"], cov=each["covariances"])
+            for each in record["empirical_bayes"]
+        },
         variance_tests={
             each["factor"]: list(map(_read_test, each["tests"]))
             for each in record["variance_tests"]
@@ -58,11 +69,6 @@ def from_record(record: Record, namespace: Mapping[str, Any]) -> Fit:
         between_paths=None if paths is None else list(map(_read_path, paths)),
         refits=_read_refits(record["refits"], namespace),
     )
-    fit.effects = {
-        each["factor"]: Posterior(mean=each["means"], cov=each["covariances"])
-        for each in record["empirical_bayes"]
-    }
-    return fit
 
 
 def entropy_to_record(found: EntropyFit) -> Record:
@@ -87,7 +93,7 @@ def entropy_from_record(record: Record, namespace: Mapping[str, Any]) -> Entropy
 
 def _write_refits(fit: Fit) -> list[Record]:
     """Each larger model once, unless the data that are saved can give it again."""
-    refits = {} if fit.design.has_moments else fit.refits
+    refits = {} if fit.design.has_moments else fit.memo.refits
     return [
         Record(
             questions=[question for question, other in refits.items() if other is refit],

@@ -167,10 +167,8 @@ def build_distributed(
     sizes = np.rint(moments.weight).astype(np.int64)
     summary = summary_of(products, moments, moments.means, sizes, design.cells.values, centres)
     design = replace(
-        design,
+        design.without_sample(),
         levels={layout.groups: replace(design.groups, sizes=sizes)},
-        sample=None,
-        sources=None,
         distributed=True,
     )
     return finish_design(design, summary)
