@@ -2,9 +2,7 @@
 
 from mlpath import datasets
 from mlpath.errors import DataError, FormulaError
-from mlpath.model import PathModel
-from mlpath.results import PathResults
-from mlpath.results.gme import GMEResults
+from mlpath.model import GMEResults, PathModel, PathResults
 
 __version__ = "0.1.0"
 __all__ = ["DataError", "FormulaError", "GMEResults", "PathModel", "PathResults", "datasets"]

@@ -1,9 +1,9 @@
-"""The public model class."""
+"""The public classes: a model makes a result, and a loaded result makes its model."""
 
 import warnings
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Self
 
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
@@ -13,7 +13,7 @@ from mlpath.building.dask.passes import build_distributed, header, is_dask
 from mlpath.data.tables import Table, read_group_data
 from mlpath.design.record import Design
 from mlpath.design.stacked import Matrices, stack
-from mlpath.errors import FormulaError
+from mlpath.errors import DataError, FormulaError
 from mlpath.fitting.estimable_links import fit_estimable
 from mlpath.formula.habits import refuse_habits
 from mlpath.formula.system import parse_system
@@ -22,9 +22,22 @@ from mlpath.gme.fit import fit_entropy
 from mlpath.gme.supports import Bounds, Intervals
 from mlpath.identification.exact_links import without_added_links
 from mlpath.report.two_stage import describe_model
-from mlpath.results import PathResults
-from mlpath.results.gme import GMEResults
+from mlpath.results.effects import Effects
+from mlpath.results.gme import Entropy
+from mlpath.results.groups import Groups
+from mlpath.results.hypotheses import Hypotheses
+from mlpath.results.measures import Measures
+from mlpath.results.persistence import Persistence
+from mlpath.results.plots import Plots
+from mlpath.results.pooling import Pooling
+from mlpath.results.predictions import Predictions
+from mlpath.results.resampling import Resampling
+from mlpath.results.residual_files import ResidualFiles
+from mlpath.results.summaries import Summaries
+from mlpath.results.variances import Variances
 from mlpath.specification.arguments import Specification, family_names
+from mlpath.storage.archive import Source, read_record, refusing_damage
+from mlpath.storage.record import entropy_from_record, from_record
 from mlpath.terms.namespace import callers_names
 
 
@@ -151,7 +164,7 @@ class PathModel:
         ddf: str | None = None,
         maxiter: int | None = None,
         quadrature: int | None = None,
-    ) -> PathResults:
+    ) -> "PathResults":
         """Estimate all equations jointly.
 
         Parameters
@@ -199,7 +212,7 @@ class PathModel:
         effect_bounds: Bounds = None,
         error_bounds: Bounds = None,
         maxiter: int = 100,
-    ) -> GMEResults:
+    ) -> "GMEResults":
         """Estimate a Gaussian two-level model by generalized maximum entropy.
 
         Every γ, group effect and error is the mean of a distribution on equally spaced points.
@@ -271,5 +284,68 @@ class PathModel:
         return SimpleNamespace(param_names=self.exog_names, cov_names=self.exog_names)
 
 
-# Loading a result makes a model, but the results package cannot import this module.
-PathResults.model_class = PathModel
+class PathResults(
+    Effects,
+    Groups,
+    Hypotheses,
+    Measures,
+    Persistence,
+    Plots,
+    Pooling,
+    Predictions,
+    Resampling,
+    ResidualFiles,
+    Summaries,
+    Variances,
+):
+    """A fitted multilevel path model: a statsmodels result, labelled and on the data's scale."""
+
+    @classmethod
+    def load(cls, path: Source, context: Mapping[str, Any] | None = None) -> Self:
+        """Open a saved result. Its formulas can run code, so open only files that you trust.
+
+        Parameters
+        ----------
+        path : str, path or binary file
+        context : mapping, optional
+            The functions of your own that the formulas call; by default, the caller's names.
+
+        Returns
+        -------
+        PathResults
+        """
+        record, namespace = read_record(path), callers_names(context)
+        with refusing_damage(path, KeyError, TypeError):
+            if record["maximum_entropy"] is not None:
+                raise DataError(f"'{path}' holds a fit_gme() result. Use GMEResults.load().")
+            fit = from_record(record, namespace)
+        return cls(PathModel(fit.design), fit)
+
+
+class GMEResults(Entropy, Hypotheses, Predictions):
+    """A path model fitted by generalized maximum entropy.
+
+    Its estimates, tests and predictions are those of `PathResults`, under the same names. It has
+    no likelihood and no variance parameters.
+    """
+
+    @classmethod
+    def load(cls, path: Source, context: Mapping[str, Any] | None = None) -> Self:
+        """Open a saved result. Its formulas can run code, so open only files that you trust.
+
+        Parameters
+        ----------
+        path : str, path or binary file
+        context : mapping, optional
+            The functions of your own that the formulas call; by default, the caller's names.
+
+        Returns
+        -------
+        GMEResults
+        """
+        record, namespace = read_record(path), callers_names(context)
+        with refusing_damage(path, KeyError, TypeError):
+            if record["maximum_entropy"] is None:
+                raise DataError(f"'{path}' holds a fit() result. Use PathResults.load().")
+            found = entropy_from_record(record, namespace)
+        return cls(PathModel(found.fit.design), found)

@@ -10,6 +10,7 @@ from matplotlib import pyplot as plt
 from nbclient import NotebookClient
 
 import mlpath
+from mlpath.results.base import ResultsBase
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -83,7 +84,7 @@ def test_links_lead_somewhere(page):
 def test_the_api_page_names_every_public_member():
     owners = [c for c in mlpath.PathResults.__mro__ if c.__module__.startswith("mlpath")]
     members = {name for owner in (*owners, mlpath.PathModel) for name in vars(owner)}
-    public = {name for name in members if not name.startswith("_")} - {"data", "model_class"}
+    public = {name for name in members if not name.startswith("_")} - {"data"}
     assert public | set(mlpath.__all__) <= set(re.findall(r"`(\w+)", text("docs/api.md")))
 
 
@@ -98,3 +99,10 @@ def test_imports_run_one_way_as_the_architecture_page_lists_them():
             if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "mlpath":
                 imported = node.module.split(".")[1:2] or [each.name for each in node.names]
                 assert set(imported) <= allowed, path
+
+
+@pytest.mark.parametrize("results", [mlpath.PathResults, mlpath.GMEResults])
+def test_the_topics_of_a_result_share_one_base_and_nothing_else(results):
+    assert {topic.__bases__ for topic in results.__bases__} == {(ResultsBase,)}
+    names = [name for topic in results.__bases__ for name in vars(topic) if name[:2] != "__"]
+    assert len(names) == len(set(names))

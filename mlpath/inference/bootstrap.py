@@ -1,21 +1,24 @@
 """Refits on resampled groups, or on outcomes simulated from a fit."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from mlpath.arrays import Array
 from mlpath.data.grouping import Grouping
 from mlpath.design.record import Design
 from mlpath.errors import DataError, FormulaError
 from mlpath.fitting import Fit, estimate
-from mlpath.fitting.draws import Seed
+from mlpath.fitting.draws import Parameters, Seed
 from mlpath.fitting.estimates import Estimates
 from mlpath.identification.outcomes import refuse_separation
+from mlpath.inference.variance_intervals import variance_entries
 from mlpath.prediction.simulation import columns_with, simulate
 from mlpath.progress import Progress
+from mlpath.specification.layout import Layout
 from mlpath.terms.columns import Columns
 
 
@@ -56,6 +59,27 @@ def bootstrap(fit: Fit, count: int, kind: str, seed: Seed) -> list[Estimates]:
         with suppress(DataError):
             found.append(refit(fit, draw(rng)))
     return [estimates for estimates in found if estimates is not None]
+
+
+def variance_replicates(layout: Layout, found: Sequence[Estimates]) -> pd.DataFrame:
+    """The free variances and correlations, with a row for each replicate."""
+    drawn, columns = Parameters.of(found), {}
+    for label, (matrix, a, b) in variance_entries(layout).items():
+        cov = getattr(drawn, matrix)
+        bound = np.sqrt(cov[:, a, a] * cov[:, b, b])
+        columns[label] = (
+            cov[:, a, a] if a == b else cov[:, a, b] / np.where(bound > 0, bound, np.nan)
+        )
+    return pd.DataFrame(columns).rename_axis(columns=["factor", "parameter"])
+
+
+def percentiles(estimate: Array, draws: Array, alpha: float) -> Array:
+    """(n, 5): estimates, standard errors, percentile limits and p-values, from (S, n) draws."""
+    table = pd.DataFrame(draws)
+    error, limits = table.std().to_numpy(), table.quantile([alpha / 2, 1 - alpha / 2]).to_numpy()
+    beyond = np.minimum((draws <= 0).sum(axis=0), (draws >= 0).sum(axis=0))
+    pvalue = np.minimum(2 * (beyond + 1) / (len(draws) + 1), 1)
+    return np.column_stack([estimate, error, *limits, np.where(error > 0, pvalue, np.nan)])
 
 
 def _group_resampler(design: Design) -> Callable[[np.random.Generator], Columns]:

@@ -3,12 +3,19 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import special
 
 from mlpath.arrays import Array
 from mlpath.design.predictor import within_squares
 from mlpath.design.record import Design
 from mlpath.errors import DataError, FormulaError
-from mlpath.fitting.group_fits import GroupFits, VarianceTest, fit_groups, variance_test
+from mlpath.fitting.group_fits import (
+    GroupFits,
+    VarianceTest,
+    fit_groups,
+    homogeneity,
+    variance_test,
+)
 from mlpath.fitting.record import Fit
 from mlpath.fitting.search import estimate
 from mlpath.inference.mixtures import boundary_pvalue
@@ -16,8 +23,17 @@ from mlpath.likelihood.moments.reduction import Reduced
 from mlpath.specification.submodels import keep_random, unpooled
 
 
+def variance_tests(fit: Fit, factor: str) -> list[VarianceTest]:
+    """The test of each of a factor's variances. The fit keeps them, for use without the rows."""
+    if factor not in fit.variance_tests:
+        by_group = fit.design.layout.fits_by_group
+        tests = chi_square_tests(fit) if by_group else likelihood_ratio_tests(fit, factor)
+        fit.variance_tests[factor] = tests
+    return fit.variance_tests[factor]
+
+
 def chi_square_tests(fit: Fit) -> list[VarianceTest]:
-    """The dissertation's and HLM2's test of each random coefficient's variance."""
+    """Jenkins' (1988) and HLM2's test of each random coefficient's variance."""
     design, fits, tests = fit.design, fit.group_fits, []
     layout, reduced = design.layout, design.problem.system
     assert isinstance(reduced, Reduced)
@@ -92,6 +108,21 @@ def group_squares(fit: Fit, k: int) -> Squares:
     return Squares(
         (outcome, sizes - 1), (own, sizes - deviation - fits.rank[k]), (fixed, sizes - 1)
     )
+
+
+def homogeneity_tests(fit: Fit) -> dict[str, tuple[float, ...]]:
+    """By outcome: chi-square, df, its p-value, the corrected p-value and the groups used."""
+    layout, rows = fit.design.layout, dict[str, tuple[float, ...]]()
+    if not layout.two_level or layout.outcomes[0].known:
+        raise FormulaError(
+            "homogeneity_test() compares groups' least squares residuals, so it needs one "
+            "grouping factor and Gaussian equations whose error variances are estimated. "
+            "For other models, look for a changing spread in plot_residuals()."
+        )
+    for k in layout.individual:
+        chi2, df, pvalue, groups = homogeneity(*group_squares(fit, k).own_fit)
+        rows[layout.outcomes[k].name] = (chi2, df, special.chdtrc(df, chi2), pvalue, groups)
+    return rows
 
 
 def own_regressions(design: Design) -> tuple[Array, GroupFits]:

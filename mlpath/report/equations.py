@@ -1,19 +1,12 @@
 """Each equation's table of coefficients."""
 
 import numpy as np
-from scipy import special
 
 from mlpath.arrays import Array
 from mlpath.fitting import Fit
+from mlpath.inference.contrasts import t_test
 from mlpath.report.document import Table, fixed, number, probability
 from mlpath.specification.arguments import BINARY, GAUSSIAN
-
-
-def contrast_tests(fit: Fit, contrasts: Array) -> tuple[Array, Array, Array, Array]:
-    """Each row's estimate, standard error, degrees of freedom and p-value."""
-    estimates, freedom = contrasts @ fit.estimates.gamma, fit.freedom.single(contrasts)
-    errors = np.sqrt(np.sum(contrasts @ fit.sampling.cov * contrasts, axis=1))
-    return estimates, errors, freedom, 2 * special.stdtr(freedom, -np.abs(estimates / errors))
 
 
 def equation_tables(fit: Fit) -> list[Table]:
@@ -44,19 +37,19 @@ def _equation_table(fit: Fit, k: int, means: dict[int, tuple[str, Array]]) -> Ta
         below = any(layout.params[first].key[:2] == regressor.key[:2] for first in means)
         named.append(("  " * below + regressor.name, identity[place]))
     contrasts = np.array([contrast for _, contrast in named])
-    estimates, errors, freedom, pvalues = contrast_tests(fit, contrasts)
+    test = t_test(fit, contrasts)
     columns = {
-        "estimate": map(number, estimates),
-        "se": map(number, errors),
-        "t" if use_t else "z": (fixed(value, 2) for value in estimates / errors),
-        "df": (fixed(value, 1) for value in freedom),
-        "p": map(probability, pvalues),
+        "estimate": map(number, test.estimate),
+        "se": map(number, test.se),
+        "t" if use_t else "z": (fixed(value, 2) for value in test.statistic),
+        "df": (fixed(value, 1) for value in test.df),
+        "p": map(probability, test.pvalue),
     }
     if not use_t:
         del columns["df"]
     if outcome.family in ("logit", "poisson"):
         ratio = "odds ratio" if outcome.family in BINARY else "rate ratio"
-        columns[ratio] = map(number, np.exp(np.minimum(estimates, 700)))
+        columns[ratio] = map(number, np.exp(np.minimum(test.estimate, 700)))
     rows = list(zip((name for name, _ in named), *columns.values(), strict=True))
     kind = "Group-level equation" if outcome.group_level else "Equation"
     link = "" if outcome.family == GAUSSIAN else f" ({outcome.family})"

@@ -7,7 +7,10 @@ import numpy as np
 
 from mlpath.arrays import Array
 from mlpath.design.record import Design
+from mlpath.effects.contextual import between_paths
+from mlpath.fitting import Fit
 from mlpath.fitting.record import BetweenPath
+from mlpath.inference.contrasts import coefficient_tests, t_test
 from mlpath.specification.arguments import GAUSSIAN
 from mlpath.specification.layout import Interaction, Layout
 
@@ -70,16 +73,11 @@ class PathGraph:
     key: Sequence[str] = ()
 
 
-def path_graph(
-    design: Design,
-    params: Sequence[Tested],
-    averages: Sequence[Tested],
-    between: Sequence[BetweenPath],
-    tau: Array,
-    psi: Array,
-) -> PathGraph:
-    """`params` follow the layout's γ, and `averages` its coefficients."""
-    layout = design.layout
+def path_graph(fit: Fit) -> PathGraph:
+    design, layout, tests = fit.design, fit.design.layout, coefficient_tests(fit)
+    params = list(zip(tests.estimate, tests.pvalue, strict=True))
+    averages, between = _averages(fit), between_paths(fit)
+    tau, psi = fit.estimates.tau, fit.estimates.psi
     names = [outcome.name for outcome in layout.outcomes]
     variables: dict[str, tuple[str, ...]] = {}
     paths: dict[tuple[int, Interaction], Arrow] = {}
@@ -119,6 +117,21 @@ def path_graph(
         among.append(Arrow(names[min(j, k)], names[max(j, k)], text, kind="covariance"))
     key = list(_key(layout, [*arrows, *group_arrows], moderations))
     return PathGraph(variables, arrows, list(group_variables), group_arrows, moderations, key)
+
+
+def _averages(fit: Fit) -> list[Tested]:
+    """Each level-1 coefficient's mean over the groups."""
+    layout, averages = fit.design.layout, []
+    means = fit.design.groups.between(layout.params).mean(axis=1)
+    for regressor in layout.coefficients:
+        contrast = means * np.isin(np.arange(len(means)), layout.params_of(*regressor.key[:2]))
+        # A path with no constant, and centred predictors or none, averages zero by design.
+        if np.abs(contrast).max(initial=0) > 1e-9:
+            test = t_test(fit, contrast[None])
+            averages.append((test.estimate[0], test.pvalue[0]))
+        else:
+            averages.append((0.0, 1.0))
+    return averages
 
 
 def _term(pieces: Interaction) -> str:

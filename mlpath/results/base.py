@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 from statsmodels.base.model import LikelihoodModelResults
 
 from mlpath.arrays import Array
 from mlpath.errors import FormulaError
 from mlpath.fitting import Fit
 from mlpath.formula.names import find, loose, spellings
+from mlpath.inference.contrasts import TTest, coefficient_tests
 from mlpath.specification.layout import Layout
 
 
@@ -21,7 +21,7 @@ def require_alpha(alpha: float) -> None:
 
 
 class ResultsBase(LikelihoodModelResults):
-    """What every other part of `PathResults` builds on."""
+    """The labelled coefficients. Each topic of the results inherits from this class alone."""
 
     def __init__(self, model: Any, fit: Fit) -> None:
         self._fit = fit
@@ -49,12 +49,8 @@ class ResultsBase(LikelihoodModelResults):
         return pd.Series(values, self._names)
 
     @cached_property
-    def _errors(self) -> Array:
-        return np.sqrt(np.diag(self._fit.sampling.cov))
-
-    @cached_property
-    def _freedom(self) -> Array:
-        return self._fit.freedom.single(np.eye(len(self._names)))
+    def _tests(self) -> TTest:
+        return coefficient_tests(self._fit)
 
     @cached_property
     def _spellings(self) -> dict[str, int]:
@@ -72,26 +68,29 @@ class ResultsBase(LikelihoodModelResults):
         exact = {own: place for place, own in enumerate(self._names)}
         return find(name, exact, "coefficient") if place is None or name in exact else place
 
+    def _factor(self, factor: str | None) -> str:
+        known = {name: name for name in self._layout.random}
+        return self._layout.groups if factor is None else find(factor, known, "grouping factor")
+
     @property
     def bse(self) -> pd.Series:
         """The standard errors of `params`."""
-        return self._by_param(self._errors)
+        return self._by_param(self._tests.se)
 
     @property
     def tvalues(self) -> pd.Series:
         """`params` over `bse`."""
-        return self._by_param(self._fit.estimates.gamma / self._errors)
+        return self._by_param(self._tests.statistic)
 
     @property
     def df_coef(self) -> pd.Series:
         """Each coefficient's degrees of freedom; infinite for Z tests."""
-        return self._by_param(self._freedom)
+        return self._by_param(self._tests.df)
 
     @property
     def pvalues(self) -> pd.Series:
         """Two-sided p-values of `params`."""
-        size = np.abs(self._fit.estimates.gamma / self._errors)
-        return self._by_param(2 * special.stdtr(self._freedom, -size))
+        return self._by_param(self._tests.pvalue)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Confidence intervals for `params`.
@@ -107,9 +106,7 @@ class ResultsBase(LikelihoodModelResults):
             The lower and upper limits, in columns 0 and 1 as in statsmodels.
         """
         require_alpha(alpha)
-        margin = special.stdtrit(self._freedom, 1 - alpha / 2) * self._errors
-        gamma = self._fit.estimates.gamma
-        return pd.DataFrame({0: gamma - margin, 1: gamma + margin}, self._names)
+        return pd.DataFrame(dict(enumerate(self._tests.interval(alpha))), self._names)
 
     def coefficients(self, alpha: float = 0.05) -> pd.DataFrame:
         """Tabulate γ, one row per parameter.
@@ -137,9 +134,9 @@ class ResultsBase(LikelihoodModelResults):
         table = pd.DataFrame(labels, self._names, ["outcome", "path", "moderator"])
         return table.assign(
             path=table["path"].replace("", "Intercept"),
-            estimate=self._fit.estimates.gamma,
-            se=self._errors,
-            df=self._freedom,
+            estimate=self._tests.estimate,
+            se=self._tests.se,
+            df=self._tests.df,
             statistic=self.tvalues,
             pvalue=self.pvalues,
             lower=limits[0],

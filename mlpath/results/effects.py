@@ -11,6 +11,7 @@ from mlpath.effects.estimand import COLUMNS, tabulate
 from mlpath.effects.questions import EffectSet, effect_set, group_effects, questions_of
 from mlpath.effects.standardised import standard_units
 from mlpath.errors import FormulaError, require_choice
+from mlpath.fitting import Fit
 from mlpath.fitting.draws import Seed
 from mlpath.formula.names import find
 from mlpath.prediction.transitions import event_probabilities
@@ -86,7 +87,8 @@ class Effects(ResultsBase):
         >>> result.effects("minority", "mathach", at={"sector": [0, 1]})  # doctest: +SKIP
         >>> result.effects("stress", "mood", lag="long-run")  # doctest: +SKIP
         """
-        return self._table(effect_set(self._fit, x, y, at, level, contrast, lag, seed), alpha, seed)
+        effects = effect_set(self._fit, x, y, at, level, contrast, lag, seed)
+        return effect_table(self._fit, effects, alpha, seed)
 
     def compare_effects(
         self,
@@ -109,7 +111,9 @@ class Effects(ResultsBase):
             difference between every two of them. Otherwise, that between every two routes.
         """
         effects = effect_set(self._fit, x, y, at, level, contrast, lag, seed)
-        return self._table(effects, alpha, seed, "Differences in the effect", effects.differences())
+        return effect_table(
+            self._fit, effects, alpha, seed, "Differences in the effect", effects.differences()
+        )
 
     def group_effects(
         self,
@@ -161,28 +165,12 @@ class Effects(ResultsBase):
             The rows `within`, `between` and `contextual`, which is their difference.
         """
         effects = contextual_effects(self._fit, x, y)
-        table = self._table(effects, alpha, seed, compared=effects)
+        table = effect_table(self._fit, effects, alpha, seed, compared=effects)
         table.attrs["question"] = (
             f"The path from {x} to {y} within the groups of '{self._layout.groups}', between them, "
             "and the difference."
         )
         return table
-
-    def _table(
-        self,
-        effects: EffectSet,
-        alpha: float,
-        seed: Seed,
-        subject: str = "Effect",
-        compared: EffectSet | None = None,
-    ) -> EffectsTable:
-        require_alpha(alpha)
-        shown = compared or effects
-        blocks = [tabulate(each, alpha, seed) for each in shown.estimands.values()]
-        values = pd.DataFrame(np.vstack(blocks), shown.index, COLUMNS)
-        return effects_table(
-            self._fit, effects, values.iloc[:, :-1] if compared else values, subject
-        )
 
     def standardized(self, scale: str = "within", alpha: float = 0.05) -> pd.DataFrame:
         """Give the paths in standard deviations.
@@ -256,3 +244,18 @@ class Effects(ResultsBase):
             labels = design.groups.labels.to_flat_index().rename(design.layout.groups)
             index = pd.MultiIndex.from_product([labels, index])
         return pd.DataFrame(np.column_stack([1 - chances, chances]), index, states.rename("to"))
+
+
+def effect_table(
+    fit: Fit,
+    effects: EffectSet,
+    alpha: float,
+    seed: Seed,
+    subject: str = "Effect",
+    compared: EffectSet | None = None,
+) -> EffectsTable:
+    require_alpha(alpha)
+    shown = compared or effects
+    blocks = [tabulate(each, alpha, seed) for each in shown.estimands.values()]
+    values = pd.DataFrame(np.vstack(blocks), shown.index, COLUMNS)
+    return effects_table(fit, effects, values.iloc[:, :-1] if compared else values, subject)

@@ -1,14 +1,14 @@
-"""The results of a maximum entropy fit."""
+"""What only a maximum entropy fit has: supports, probabilities and entropies."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from mlpath.errors import DataError, require_choice
+from mlpath.errors import require_choice
 from mlpath.gme.dual import probabilities
 from mlpath.gme.fit import Distributions, EntropyFit, spare_groups
 from mlpath.gme.supports import PARTS
@@ -16,13 +16,10 @@ from mlpath.report.description import counted, design_notes, model_facts, sample
 from mlpath.report.document import Document, Table, fixed, number
 from mlpath.report.equations import equation_tables
 from mlpath.report.summary import Summary
-from mlpath.results import PathResults
+from mlpath.results.base import ResultsBase
 from mlpath.results.groups import FactorResults
-from mlpath.results.hypotheses import Hypotheses
-from mlpath.results.predictions import Predictions
-from mlpath.storage.archive import Source, read_record, refusing_damage, write_record
-from mlpath.storage.record import entropy_from_record, entropy_to_record
-from mlpath.terms.namespace import callers_names
+from mlpath.storage.archive import Source, write_record
+from mlpath.storage.record import entropy_to_record
 
 # A coefficient with less normalised entropy than this is held back by its bound.
 _PRESSED = 0.7
@@ -32,13 +29,7 @@ def _no_likelihood(results: object) -> NoReturn:
     raise AttributeError("A maximum entropy fit has no likelihood or variances; use fit().")
 
 
-class GMEResults(Hypotheses, Predictions):
-    """A path model fitted by generalized maximum entropy.
-
-    Its estimates, tests and predictions are those of `PathResults`, under the same names. It has
-    no likelihood and no variance parameters.
-    """
-
+class Entropy(ResultsBase):
     model: Any
     llf = property(_no_likelihood)
 
@@ -154,27 +145,6 @@ class GMEResults(Hypotheses, Predictions):
             Leave the individuals' rows and errors out of the file. This result keeps them.
         """
         write_record(entropy_to_record(self._found(remove_data)), path)
-
-    @classmethod
-    def load(cls, path: Source, context: Mapping[str, Any] | None = None) -> Self:
-        """Open a saved result. Its formulas can run code, so open only files that you trust.
-
-        Parameters
-        ----------
-        path : str, path or binary file
-        context : mapping, optional
-            The functions of your own that the formulas call; by default, the caller's names.
-
-        Returns
-        -------
-        GMEResults
-        """
-        record, namespace = read_record(path), callers_names(context)
-        with refusing_damage(path, KeyError, TypeError):
-            if record["maximum_entropy"] is None:
-                raise DataError(f"'{path}' holds a fit() result. Use PathResults.load().")
-            found = entropy_from_record(record, namespace)
-        return cls(PathResults.model_class(found.fit.design), found)
 
     def remove_data(self) -> None:
         """Drop the individuals' rows and errors, and keep the estimates and the summary."""

@@ -9,7 +9,8 @@ import pandas as pd
 
 from mlpath.arrays import Array
 from mlpath.fitting import Fit
-from mlpath.results.measures import Measures
+from mlpath.inference.variance_intervals import correlations
+from mlpath.results.base import ResultsBase
 from mlpath.specification.arguments import GAUSSIAN
 from mlpath.specification.layout import Regressor
 
@@ -49,9 +50,7 @@ class FactorResults:
     @property
     def corr_re(self) -> pd.DataFrame:
         """τ as correlations; missing where a variance is zero."""
-        cov = self.cov_re.to_numpy()
-        sd = np.sqrt(np.where(np.diag(cov) > 0, np.diag(cov), np.nan))
-        return square(np.clip(cov / sd / sd[:, None], -1, 1), self._names)
+        return square(correlations(self.cov_re.to_numpy()), self._names)
 
     @property
     def bse_re(self) -> pd.DataFrame:
@@ -78,7 +77,7 @@ class FactorResults:
         return pd.DataFrame(values.T, self._labels, names_of(coefficients))
 
 
-class Groups(Measures):
+class Groups(ResultsBase):
     @cached_property
     def levels(self) -> dict[str, FactorResults]:
         """By grouping factor: `cov_re`, `random_effects`, `group_params` and more."""

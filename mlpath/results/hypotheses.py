@@ -14,10 +14,8 @@ from mlpath.arrays import Array
 from mlpath.errors import FormulaError, suggestion
 from mlpath.formula.names import loose
 from mlpath.inference.anova import term_contrasts, term_places
+from mlpath.inference.contrasts import MOST_FREEDOM, t_test, wald_test
 from mlpath.results.base import ResultsBase
-
-# scipy's F distribution does not take infinite degrees of freedom.
-_MOST_FREEDOM = 1e10
 
 
 class Hypotheses(ResultsBase):
@@ -40,10 +38,8 @@ class Hypotheses(ResultsBase):
         -------
         statsmodels.stats.contrast.ContrastResults
         """
-        contrasts, values = self._constraints(r_matrix)
-        effect = contrasts @ self._fit.estimates.gamma
-        sd = np.sqrt(np.sum(contrasts @ self._cov(cov_p) * contrasts, axis=1))
-        statistic, freedom = (effect - values) / sd, self._fit.freedom.single(contrasts)
+        test = t_test(self._fit, *self._constraints(r_matrix), self._cov(cov_p))
+        effect, statistic, sd, freedom = test.estimate, test.statistic, test.se, test.df
         if not (self.use_t if use_t is None else use_t):
             return ContrastResults(effect=effect, statistic=statistic, sd=sd, distribution="norm")
         df_denom = freedom[0] if len(freedom) == 1 else freedom
@@ -67,25 +63,14 @@ class Hypotheses(ResultsBase):
         -------
         statsmodels.stats.contrast.ContrastResults
         """
-        contrasts, values = _independent(*self._constraints(r_matrix), self._errors)
-        cov, count = self._cov(cov_p), len(contrasts)
-        between = contrasts @ cov @ contrasts.T
-        scale = np.sqrt(np.diag(between))
-        correlation = between / scale / scale[:, None]
-        if np.linalg.matrix_rank(correlation, tol=1e-13, hermitian=True) < count:
-            raise FormulaError(
-                "There are too few groups to test so many constraints at once. Test fewer, or "
-                "use the standard errors of a fit with the default `cov_type`."
-            )
-        gaps = (contrasts @ self._fit.estimates.gamma - values) / scale
-        statistic = gaps @ np.linalg.solve(correlation, gaps)
-        statistic = float(statistic) if scalar else np.full((1, 1), statistic)
-        if not (self.use_t if use_f is None else use_f):
-            return ContrastResults(statistic=statistic, df_denom=count, distribution="chi2")
-        freedom, factor = self._fit.freedom.joint(contrasts, self._fit.sampling.cov)
-        return ContrastResults(
-            F=factor * statistic / count, df_denom=min(freedom, _MOST_FREEDOM), df_num=count
-        )
+        test = wald_test(self._fit, *self._constraints(r_matrix), self._cov(cov_p))
+        as_f = self.use_t if use_f is None else use_f
+        value = test.f if as_f else test.chi2
+        statistic = value if scalar else np.full((1, 1), value)
+        if not as_f:
+            return ContrastResults(statistic=statistic, df_denom=test.df_num, distribution="chi2")
+        freedom = min(test.df_denom, MOST_FREEDOM)
+        return ContrastResults(F=statistic, df_denom=freedom, df_num=test.df_num)
 
     def f_test(self, r_matrix: Any, cov_p: Any = None) -> ContrastResults:
         """Test linear hypotheses jointly with an F test; see `wald_test`."""
@@ -105,10 +90,10 @@ class Hypotheses(ResultsBase):
             A row for each term, such as ``a->y``: `statistic`, `df_num`, `df_denom` and `pvalue`.
             The standard errors and degrees of freedom are the fit's.
         """
-        tests = {name: self.f_test(rows) for name, rows in term_contrasts(self._fit.design).items()}
-        rows = [(t.statistic, t.df_num, t.df_denom, float(t.pvalue)) for t in tests.values()]
-        table = pd.DataFrame(rows, list(tests), ["statistic", "df_num", "df_denom", "pvalue"])
-        return table.replace({"df_denom": {_MOST_FREEDOM: np.inf}})
+        terms = term_contrasts(self._fit.design)
+        tests = [wald_test(self._fit, contrasts) for contrasts in terms.values()]
+        rows = [(test.f, test.df_num, test.df_denom, test.pvalue) for test in tests]
+        return pd.DataFrame(rows, list(terms), ["statistic", "df_num", "df_denom", "pvalue"])
 
     def wald_test_terms(
         self,
@@ -154,10 +139,10 @@ class Hypotheses(ResultsBase):
             "'f[T.b]->y = f[T.c]->y', and adjust its p-values with statsmodels' multipletests()."
         )
 
-    def _cov(self, cov_p: Any) -> Array:
+    def _cov(self, cov_p: Any) -> Array | None:
         if cov_p is None:
-            return self._fit.sampling.cov
-        if np.shape(cov_p) != self._fit.sampling.cov.shape:
+            return None
+        if np.shape(cov_p) != (len(self._names),) * 2:
             raise FormulaError("cov_p must have a row and a column for each of `params`.")
         return np.asarray(self._in_order(self._in_order(cov_p, axis=0), axis=1), dtype=float)
 
@@ -230,18 +215,3 @@ def _substitute(text: str, places: Mapping[str, int]) -> str:
     names = "|".join(map(re.escape, sorted(places, key=len, reverse=True)))
     pattern = rf"(?<![\w.:~>])(?:{names})(?![\w:~\[])"
     return re.sub(pattern, lambda match: f"_b{places[match[0]]}_", text)
-
-
-def _independent(contrasts: Array, values: Array, errors: Array) -> tuple[Array, Array]:
-    """The constraints without those that repeat earlier ones."""
-    scaled = np.column_stack([contrasts * errors, values])
-    scaled /= np.linalg.norm(scaled[:, :-1], axis=1, keepdims=True)
-    if np.linalg.matrix_rank(scaled[:, :-1]) == len(scaled):
-        return contrasts, values
-    kept: list[int] = []
-    for row in range(len(scaled)):
-        if np.linalg.matrix_rank(scaled[[*kept, row], :-1]) > len(kept):
-            kept.append(row)
-    if np.linalg.matrix_rank(scaled) > len(kept):
-        raise FormulaError("The constraints contradict each other.")
-    return contrasts[kept], values[kept]

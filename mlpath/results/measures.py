@@ -1,8 +1,8 @@
 """The likelihood, and the measures of fit that follow from it."""
 
-import numpy as np
 import pandas as pd
 
+from mlpath.inference.criteria import Criteria
 from mlpath.results.base import ResultsBase
 
 
@@ -10,7 +10,7 @@ class Measures(ResultsBase):
     @property
     def llf(self) -> float:
         """The log-likelihood, restricted under REML, with all its constants as in lme4."""
-        return float(self._fit.estimates.trace[-1])
+        return Criteria.of(self._fit).llf
 
     @property
     def llf_trace(self) -> pd.Series:
@@ -20,7 +20,7 @@ class Measures(ResultsBase):
     @property
     def deviance(self) -> float:
         """Minus twice `llf`."""
-        return -2 * self.llf
+        return Criteria.of(self._fit).deviance
 
     @property
     def n_parameters(self) -> int:
@@ -30,18 +30,17 @@ class Measures(ResultsBase):
     @property
     def df_modelwc(self) -> int:
         """The number of all free parameters, which `aic` and `bic` count, infinite ones too."""
-        infinite = sum(outcome.infinite for outcome in self._layout.outcomes)
-        return self._layout.space.variances + len(self._names) + infinite
+        return Criteria.of(self._fit).parameters
 
     @property
     def aic(self) -> float:
         """Akaike's information criterion."""
-        return self.deviance + 2 * self.df_modelwc
+        return Criteria.of(self._fit).aic
 
     @property
     def bic(self) -> float:
         """The Bayesian information criterion, with `nobs` as the sample size."""
-        return self.deviance + float(np.log(self.nobs)) * self.df_modelwc
+        return Criteria.of(self._fit).bic
 
     @property
     def singular(self) -> bool:

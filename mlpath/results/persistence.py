@@ -1,21 +1,18 @@
-"""Saving, loading, and letting go of the data."""
+"""Saving, and letting go of the data."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Self
+from typing import Any
 
-from mlpath.design.record import Design
 from mlpath.effects.completion import prepare_within_models
 from mlpath.effects.contextual import between_paths
-from mlpath.errors import DataError
 from mlpath.fitting import Fit
-from mlpath.results.variances import Variances
-from mlpath.storage.archive import Source, read_record, refusing_damage, write_record
-from mlpath.storage.record import from_record, to_record
-from mlpath.terms.namespace import callers_names
+from mlpath.inference.variance_tests import variance_tests
+from mlpath.results.base import ResultsBase
+from mlpath.storage.archive import Source, write_record
+from mlpath.storage.record import to_record
 
 
-class Persistence(Variances):
-    model_class: ClassVar[Callable[[Design], Any]]
+class Persistence(ResultsBase):
+    model: Any
 
     def save(self, path: Source, remove_data: bool = False) -> None:
         """Save the result in a form that every later release opens.
@@ -32,31 +29,10 @@ class Persistence(Variances):
             self._prepare_summary()
         write_record(to_record(self._without_data() if remove_data else self._fit), path)
 
-    @classmethod
-    def load(cls, path: Source, context: Mapping[str, Any] | None = None) -> Self:
-        """Open a saved result. Its formulas can run code, so open only files that you trust.
-
-        Parameters
-        ----------
-        path : str, path or binary file
-        context : mapping, optional
-            The functions of your own that the formulas call; by default, the caller's names.
-
-        Returns
-        -------
-        PathResults
-        """
-        record, namespace = read_record(path), callers_names(context)
-        with refusing_damage(path, KeyError, TypeError):
-            if record["maximum_entropy"] is not None:
-                raise DataError(f"'{path}' holds a fit_gme() result. Use GMEResults.load().")
-            fit = from_record(record, namespace)
-        return cls(cls.model_class(fit.design), fit)
-
     def remove_data(self) -> None:
         """Drop the individual rows; the summary, tests, effects and new predictions remain."""
         self._fit = self._without_data()
-        self.model = type(self).model_class(self._fit.design)
+        self.model = type(self.model)(self._fit.design)
         self.__dict__.pop("levels", None)
 
     def _without_data(self) -> Fit:
@@ -67,4 +43,4 @@ class Persistence(Variances):
     def _prepare_summary(self) -> None:
         between_paths(self._fit)
         for factor in self._layout.random:
-            self.variance_tests(factor)
+            variance_tests(self._fit, factor)

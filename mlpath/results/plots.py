@@ -1,21 +1,22 @@
 """Figures of a fit: each method gathers tables and arrays for `mlpath.report.figures`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from mlpath.effects.contextual import between_paths
+from mlpath.effects.questions import effect_set
 from mlpath.errors import DataError, FormulaError, require_choice
+from mlpath.fitting.draws import Seed
 from mlpath.formula.names import find
-from mlpath.report.equations import contrast_tests
-from mlpath.report.path_graph import PathGraph, path_graph
+from mlpath.report.path_graph import path_graph
 from mlpath.residuals import tables
-from mlpath.results.base import require_alpha
-from mlpath.results.effects import Effects
-from mlpath.results.pooling import Pooling
+from mlpath.results.base import ResultsBase, require_alpha
+from mlpath.results.effects import effect_table
+from mlpath.results.groups import FactorResults
+from mlpath.results.pooling import pooling_by_group
 from mlpath.specification.arguments import GAUSSIAN
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ def _is_continuous(values: pd.Series) -> bool:
     return pd.api.types.is_numeric_dtype(values) and values.nunique() > 2
 
 
-class Plots(Effects, Pooling):
+class Plots(ResultsBase):
     def plot_paths(self, *, key: bool = True, ax: Any = None) -> "Figure":
         """Draw the multilevel path diagram.
 
@@ -66,24 +67,7 @@ class Plots(Effects, Pooling):
         """
         from mlpath.report.figures.diagram import draw_paths
 
-        return draw_paths(self._path_graph(), ax, key)
-
-    def _path_graph(self) -> PathGraph:
-        fit, layout = self._fit, self._layout
-        means = fit.design.groups.between(layout.params).mean(axis=1)
-        averages = []
-        for regressor in layout.coefficients:
-            own = np.isin(np.arange(len(means)), layout.params_of(*regressor.key[:2]))
-            contrast = own * means
-            # A path with no constant, and centred predictors or none, averages zero by design.
-            if np.abs(contrast).max(initial=0) > 1e-9:
-                estimate, _, _, pvalue = contrast_tests(fit, contrast[None])
-                averages.append((estimate[0], pvalue[0]))
-            else:
-                averages.append((0.0, 1.0))
-        params = list(zip(self.params, self.pvalues, strict=True))
-        tau, psi = fit.estimates.tau, fit.estimates.psi
-        return path_graph(fit.design, params, averages, between_paths(fit), tau, psi)
+        return draw_paths(path_graph(self._fit), ax, key)
 
     def plot_trace(self, *, ax: Any = None) -> "Figure":
         """Plot the log-likelihood by iteration.
@@ -162,7 +146,7 @@ class Plots(Effects, Pooling):
         from mlpath.report.figures.estimates import draw_caterpillars
 
         require_alpha(alpha)
-        level = self.levels[self._factor(factor)]
+        level = FactorResults(self._fit, self._factor(factor))
         known = level.cov_re.index
         names = _chosen(coefficient, known, "random coefficient", known)
         centres = level.random_effects
@@ -188,9 +172,10 @@ class Plots(Effects, Pooling):
         from mlpath.report.figures.estimates import draw_shrinkage
 
         known = [regressor.name for regressor in self._layout.coefficients]
-        random = [name for name in known if name in self.cov_re.index]
+        varying = {regressor.name for regressor in self._layout.random[self._layout.groups]}
+        random = [name for name in known if name in varying]
         names = _chosen(coefficient, known, "coefficient", random or known)
-        table = self.compare_pooling(by_group=True)
+        table = pooling_by_group(self._fit)
         return draw_shrinkage({name: table.xs(name, level="coefficient") for name in names}, ax)
 
     def plot_residuals(
@@ -237,7 +222,11 @@ class Plots(Effects, Pooling):
         values: Sequence[Any] | None = None,
         alpha: float = 0.05,
         ax: Any = None,
-        **options: Any,
+        at: Mapping[str, Any] | None = None,
+        level: str = "within",
+        contrast: Sequence[Any] | None = None,
+        lag: int | str | Sequence[int | str] | None = None,
+        seed: Seed = 0,
     ) -> "Figure":
         """Plot an effect of `x` on `y` against a moderator or by lag, or its routes side by side.
 
@@ -257,8 +246,8 @@ class Plots(Effects, Pooling):
         alpha : float
             One minus the pointwise intervals' confidence level.
         ax : Axes, optional
-        **options
-            For `effects`: `at` to fix other moderators, `level`, `contrast`, `lag` and `seed`.
+        at, level, contrast, lag, seed
+            As in `effects`; `at` fixes the other moderators.
 
         Returns
         -------
@@ -266,17 +255,18 @@ class Plots(Effects, Pooling):
         """
         from mlpath.report.figures.estimates import draw_decomposition, draw_moderated
 
-        at = dict(options.pop("at", None) or {})
-        by_lag = moderator in (None, "lag") and np.ndim(options.get("lag", 0)) == 1
+        at = dict(at or {})
+        by_lag = moderator in (None, "lag") and pd.api.types.is_list_like(lag)
         by_lag |= moderator == "lag" and "lag" not in self._fit.design.memory.columns
         if by_lag:
             lags = range(x == y, _LAGS + 1) if values is None else values
-            moderator, options = "lag", {"lag": lags} | options
+            moderator, lag = "lag", lags if lag is None else lag
         elif moderator is not None:
             at[moderator] = self._values_of(moderator) if values is None else list(values)
         elif values is not None:
             raise FormulaError("values are a moderator's: name the moderator too.")
-        table = self.effects(x, y, at or None, alpha=alpha, **options)
+        effects = effect_set(self._fit, x, y, at or None, level, contrast, lag, seed)
+        table = effect_table(self._fit, effects, alpha, seed)
         rows = table.index.unique(-1)
         if moderator is None:
             wanted = rows if effect is None else _chosen(effect, rows, "effect", ())

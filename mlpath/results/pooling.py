@@ -3,13 +3,14 @@
 import pandas as pd
 
 from mlpath.errors import require_choice
+from mlpath.fitting import Fit
 from mlpath.pooling import estimators
 from mlpath.pooling.least_squares import LeastSquares
+from mlpath.results.base import ResultsBase
 from mlpath.results.groups import names_of
-from mlpath.results.variances import Variances
 
 
-class Pooling(Variances):
+class Pooling(ResultsBase):
     def compare_pooling(self, by_group: bool = False, *, cov_type: str = "cluster") -> pd.DataFrame:
         """Set the multilevel estimates beside four regressions with no random effects.
 
@@ -47,19 +48,23 @@ class Pooling(Variances):
         require_choice("cov_type", cov_type, ("cluster", "nonrobust"))
         fit, robust = self._fit, cov_type == "cluster"
         if by_group:
-            index = pd.MultiIndex.from_product(
-                [fit.design.groups.labels.to_flat_index(), names_of(self._layout.coefficients)],
-                names=["group", "coefficient"],
-            )
-            found = estimators.by_group(fit)
-            return pd.DataFrame({name: values.T.ravel() for name, values in found.items()}, index)
+            return pooling_by_group(fit)
         fits = (
             *estimators.common_fits(fit.design, robust),
             *estimators.separate_fits(fit.design, robust),
-            LeastSquares(fit.estimates.gamma, self._errors),
+            LeastSquares(fit.estimates.gamma, self._tests.se),
         )
         columns = {}
         names = ("pooled", "within", "unpooled", "two_stage", "multilevel")
         for name, each in zip(names, fits, strict=True):
             columns[name], columns[f"{name}_se"] = each.estimate, each.se
         return pd.DataFrame(columns, self._names)
+
+
+def pooling_by_group(fit: Fit) -> pd.DataFrame:
+    index = pd.MultiIndex.from_product(
+        [fit.design.groups.labels.to_flat_index(), names_of(fit.design.layout.coefficients)],
+        names=["group", "coefficient"],
+    )
+    found = estimators.by_group(fit)
+    return pd.DataFrame({name: values.T.ravel() for name, values in found.items()}, index)

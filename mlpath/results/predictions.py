@@ -5,20 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from mlpath.arrays import Array
-from mlpath.design.predictor import (
-    Effects,
-    PredictionRows,
-    linear_predictor,
-    unresolved_variance,
-    with_values,
-)
 from mlpath.errors import FormulaError, require_choice
-from mlpath.families.responses import mean_response
 from mlpath.formula.names import find
 from mlpath.prediction.new_data import NewData
+from mlpath.prediction.outcomes import predict
 from mlpath.results.base import ResultsBase
-from mlpath.specification.arguments import GAUSSIAN
 
 
 class Predictions(ResultsBase):
@@ -72,50 +63,11 @@ class Predictions(ResultsBase):
             on deviation scores adds the group's observed mean, which an unseen group lacks.
         """
         require_choice("mediators", mediators, ("observed", "predicted"))
-        fit, design, factors = self._fit, self._fit.design, self._factors(level)
-        effects = {name: fit.effects[name].mean for name in factors}
+        factors = self._factors(level)
         if exog is None and not (groups is None and group_data is None):
             raise FormulaError("`groups` and `group_data` describe new data, so pass `exog` too.")
-        new = None if exog is None else NewData(design, exog, groups, group_data)
-        equations, chained = design.specification.system.equations, mediators == "predicted"
-        predictions: dict[str, Array] = {}
-        replaced: dict[str, Array] = {}
-        individual = design.layout.individual
-        among_groups = range(len(individual), len(equations)) if chained else ()
-        for k in (*among_groups, *individual):
-            name, sample = equations[k].name, design.rows if new is None else new.sample(k, factors)
-            for mediator, values in replaced.items():
-                sample = with_values(sample, mediator, values)
-            unchanged = new is None and not replaced
-            frame = (
-                PredictionRows.fitted(design) if unchanged else PredictionRows.of(design, k, sample)
-            )
-            eta, mean = self._respond(k, frame, effects)
-            if k in individual:
-                predictions[name] = sample.spread(eta if linear else mean)
-            if chained and any(other.reads(equations[k]) for other in equations):
-                if not equations[k].outcome.bare:
-                    raise FormulaError(
-                        f"mediators='predicted' cannot recover a column from '{name}'. "
-                        "Store the transformed outcome as a column."
-                    )
-                if new is None:
-                    replaced[name] = mean
-                else:
-                    new.fill(name, sample.spread(mean))
-        return pd.DataFrame(predictions, sample.index)
-
-    def _respond(self, k: int, frame: PredictionRows, effects: Effects) -> tuple[Array, Array]:
-        """Equation k's linear predictor and mean."""
-        design, estimates = self._fit.design, self._fit.estimates
-        outcome = design.layout.outcomes[k]
-        eta = linear_predictor(design, k, frame, estimates.gamma, effects)
-        if outcome.deviation:
-            eta = eta + frame.known(design.centres.by_group[outcome.name,])
-        if outcome.family == GAUSSIAN:
-            return eta, eta
-        spread = unresolved_variance(design, k, frame, estimates.tau, effects)
-        return eta, mean_response(outcome.family, eta, spread)
+        new = None if exog is None else NewData(self._fit.design, exog, groups, group_data)
+        return predict(self._fit, new, factors, mediators == "predicted", linear)
 
     def _factors(self, level: str | Sequence[str]) -> list[str]:
         known = {name: name for name in self._layout.random}

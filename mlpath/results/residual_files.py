@@ -9,13 +9,13 @@ from mlpath.errors import DataError
 from mlpath.residuals import tables
 from mlpath.residuals.variables import group_level_names
 from mlpath.residuals.writers import write_tables
-from mlpath.results.variances import Variances
+from mlpath.results.base import ResultsBase
 
 Keep = str | Sequence[str] | None
 Path = str | os.PathLike[str] | None
 
 
-class ResidualFiles(Variances):
+class ResidualFiles(ResultsBase):
     def level1_residuals(self, keep: Keep = None) -> pd.DataFrame:
         """Tabulate HLM2's level-1 residual file.
 

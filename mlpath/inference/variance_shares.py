@@ -1,0 +1,48 @@
+"""Shares of variance that need a simpler model: the intraclass correlation, and R² for τ."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
+
+from mlpath.arrays import Array
+from mlpath.families.discrete import FAMILIES
+from mlpath.fitting import Fit, estimate
+from mlpath.fitting.estimates import Estimates
+from mlpath.specification.arguments import GAUSSIAN
+from mlpath.specification.layout import Layout
+from mlpath.specification.submodels import intercept_only, without_moderators
+
+
+def variance_explained(fit: Fit, factor: str) -> Array:
+    """The proportional fall in each of a factor's variances from the model without moderators."""
+    rows = fit.design.layout.rows_of(factor)
+    baseline = _refit(fit, without_moderators(fit.design.layout), fit.nodes)
+    before, after = np.diag(baseline.tau)[rows], np.diag(fit.estimates.tau)[rows]
+    return 1 - after / np.where(before > 0, before, np.nan)
+
+
+def intraclass_correlations(fit: Fit, factor: str) -> dict[str, float]:
+    """By outcome, a factor's share of the variance in the intercept-only model."""
+    layout = fit.design.layout
+    place, shares = list(layout.random).index(factor), {}
+    for k in layout.individual:
+        outcome = layout.outcomes[k]
+        gaussian, shares[outcome.name] = outcome.family == GAUSSIAN, np.nan
+        latent = None if gaussian else FAMILIES[outcome.family].latent_variance
+        if (gaussian or latent) and not outcome.known:
+            empty = _refit(fit, intercept_only(layout, k), fit.options.quadrature)
+            variances = np.diag(empty.tau)
+            total = variances.sum() + (latent or empty.psi[0, 0])
+            shares[outcome.name] = variances[place] / total
+    return shares
+
+
+def _refit(fit: Fit, layout: Layout, nodes: int | None) -> Estimates:
+    options = replace(fit.options, method="newton", maxiter=None, quadrature=nodes)
+    found = estimate(fit.design.with_layout(layout), options)
+    if not found.converged:
+        message = "The simpler model that this statistic needs did not converge."
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    return found
