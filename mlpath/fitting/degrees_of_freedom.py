@@ -15,8 +15,9 @@ class DegreesOfFreedom:
     ----------
     rule
         "normal", "hlm", "satterthwaite", "corrected", "kenward-roger" or "bell-mccaffrey".
-    root : (p, p)
-        Takes a contrast l to root'l, in the basis that the other arrays use.
+    root : (p, f)
+        Takes a contrast l to root'l, in the basis that the other arrays use. Below, p is the f
+        coefficients that constraints leave free, except for "hlm".
     arrays
         For "hlm", the (p,) degrees of freedom. For the next three, a (p, p) covariance and C's
         (r, p, p) changes along independent directions of θ. For "bell-mccaffrey", each group's
@@ -38,7 +39,8 @@ class DegreesOfFreedom:
             return np.where(contrasts != 0, self.arrays[0], np.inf).min(axis=1)
         moved = contrasts @ self.root
         if self.rule == "bell-mccaffrey":
-            return np.array([_hotelling(row[None], *self.arrays) for row in moved])
+            each = (_hotelling(row[None], *self.arrays) if row.any() else np.inf for row in moved)
+            return np.fromiter(each, float)
         cov, changes = self.arrays
         variance = np.sum(moved @ cov * moved, axis=1)
         shares = np.sum(moved @ changes * moved, axis=-1) / np.where(variance > 0, variance, 1)

@@ -9,6 +9,7 @@ from mlpath.likelihood.independent import IndependentSystems, Sum
 from mlpath.likelihood.moments.reduction import Reduced
 from mlpath.likelihood.moments.two_level import TwoLevel
 from mlpath.likelihood.reparameterised import Reparameterised
+from mlpath.likelihood.restriction import RestrictedCoefficients
 from mlpath.likelihood.rows import RowSystem
 from mlpath.likelihood.sparse import SeveralFactors
 from mlpath.optimise.objective import Evaluation, Likelihood
@@ -27,6 +28,10 @@ def _likelihood(
         return TwoLevel(system, reml)
     if all(equation.family == "gaussian" for equation in system.equations):
         return SeveralFactors(system, reml)
+    if system.restriction is not None:
+        kernel = _likelihood(system.restricted(None), reml, quadrature)
+        mapping = RestrictedCoefficients(kernel.space, system.restriction)
+        return Reparameterised(kernel, mapping, lambda: mapping.nearest(kernel.start()))
     unlinked = without_discrete_links(system)
     if unlinked.space == system.space:
         return Generalized(system, quadrature)
@@ -44,7 +49,7 @@ def _with_discrete_links(system: RowSystem, unlinked: RowSystem, nodes: int | No
     guess = Generalized(unlinked, 1)
     theta, space = guess.start(), guess.space
     start = model.space.pack(space.tau(theta), space.psi(theta), theta[space.variances :])
-    return Reparameterised(Generalized(model.system, nodes), model, start)
+    return Reparameterised(Generalized(model.system, nodes), model, lambda: start)
 
 
 def evaluate_at(design: Design, reml: bool, nodes: int | None, found: Estimates) -> Evaluation:
@@ -69,7 +74,7 @@ def quadrature_of(likelihood: Likelihood) -> tuple[int | None, bool]:
     """The nodes per dimension, and whether no finer grid could confirm them."""
     if isinstance(likelihood, Sum):
         likelihood = likelihood.parts[0]
-    if isinstance(likelihood, Reparameterised):
+    while isinstance(likelihood, Reparameterised):
         likelihood = likelihood.kernel
     if isinstance(likelihood, Generalized):
         return likelihood.nodes, likelihood.nodes_capped

@@ -55,6 +55,7 @@ class IndependentSystems:
         return Scaling(
             offset=np.concatenate([each.offset for each in bases]),
             fixed=block_diagonal([each.fixed for each in bases]),
+            free=np.concatenate([each.free for each in bases]),
             random=_scattered([each.random for each in bases], self.tau_rows),
             scales=np.concatenate([each.scales for each in bases]),
             log_jacobian=sum(each.log_jacobian for each in bases),

@@ -5,6 +5,7 @@ the Hessian is D'HD + Σ g_i ∂²f_i. The map f is cheap beside the kernel and 
 so its derivatives come from central differences.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from typing import Protocol
@@ -80,8 +81,10 @@ def _scales(space: VarianceParameters, theta: Array) -> Array:
 class Reparameterised:
     """A kernel that holds γ in its θ, seen through a map from the model's own parameters."""
 
-    def __init__(self, kernel: Likelihood, mapping: ParameterMap, start: Array) -> None:
-        self.kernel, self.mapping, self.space, self._start = kernel, mapping, mapping.space, start
+    def __init__(
+        self, kernel: Likelihood, mapping: ParameterMap, guess: Callable[[], Array]
+    ) -> None:
+        self.kernel, self.mapping, self.space, self._guess = kernel, mapping, mapping.space, guess
 
     def start(self) -> Array:
         """The guess, or if it is better the θ whose image is nearest the kernel's own start.
@@ -89,14 +92,15 @@ class Reparameterised:
         A descent crawls along a narrow valley that the map bends; these steps cut across it.
         """
         target = self.kernel.evaluate(self.kernel.start())
-        metric, theta = target.derivatives().expected, self._start
+        metric = target.derivatives().expected
+        theta = first = self._guess()
         for _ in range(_PROJECTION_STEPS):
             change, gap = jacobian(self.mapping, theta), target.theta - self.mapping(theta)
             step = np.linalg.lstsq(change.T @ metric @ change, change.T @ metric @ gap)[0]
             theta = self._valid_move(theta, step)
             if (change @ step) @ metric @ (change @ step) < _NEAR:
                 break
-        guess = self.evaluate(self._start)
+        guess = self.evaluate(first)
         return (first_descent(self, guess, [theta]) or guess).theta.copy()
 
     def _valid_move(self, theta: Array, step: Array) -> Array:

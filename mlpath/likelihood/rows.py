@@ -1,12 +1,13 @@
 """A standardised system row by row, for the estimators that moments cannot serve."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mlpath.arrays import Array
 from mlpath.likelihood.batched import blocks
+from mlpath.likelihood.restriction import Restriction
 from mlpath.likelihood.scaling import (
     Scaling,
     combine,
@@ -54,12 +55,22 @@ class RowSystem:
         For each factor, its number of levels; each of them occurs.
     space
         The variance parameters, with no unconstrained ones.
+    restriction
+        Any constraints on γ.
     """
 
     equations: tuple[RowEquation, ...]
     codes: tuple[Array, ...]
     counts: tuple[int, ...]
     space: VarianceParameters
+    restriction: Restriction | None = None
+
+    def restricted(self, restriction: Restriction | None) -> "RowSystem":
+        return replace(self, restriction=restriction)
+
+    def coefficients(self, free: Array) -> Array:
+        """The γ of every column, from a likelihood's."""
+        return free if self.restriction is None else self.restriction(free)
 
 
 @dataclass(frozen=True)

@@ -31,8 +31,10 @@ class Scaling:
     Attributes
     ----------
     offset : (p,)
-    fixed : (p, p)
-        γ = offset + fixed γ°.
+    fixed : (p, f)
+        γ = offset + fixed γ°. Without constraints, f is p.
+    free : (p,)
+        Marks the f free coefficients, whose rows of `fixed` are triangular.
     random : (Q, Q)
         τ = random τ° random'. It mixes coefficients only within a block of τ and an equation.
     scales : (K,)
@@ -43,6 +45,7 @@ class Scaling:
 
     offset: Array
     fixed: Array
+    free: Array
     random: Array
     scales: Array
     log_jacobian: float
@@ -50,6 +53,10 @@ class Scaling:
     def with_weights(self, log_weights: float) -> "Scaling":
         """Count the known variances that the rows were divided by."""
         return replace(self, log_jacobian=self.log_jacobian + log_weights / 2)
+
+    def standardised(self, change: Array) -> Array:
+        """The change in γ° that makes a change in γ, given as (p,) or (p, n)."""
+        return np.linalg.solve(self.fixed[self.free], change[self.free])
 
     def tau(self, standardised: Array) -> Array:
         return self.random @ standardised @ self.random.T
@@ -60,11 +67,11 @@ class Scaling:
     def theta(self, space: VarianceParameters, gamma: Array, tau: Array, psi: Array) -> Array:
         """The standardised θ of parameters on the data's scale."""
         inverse = np.linalg.inv(self.random)
-        rest = np.linalg.solve(self.fixed, gamma - self.offset)[: space.unconstrained]
+        rest = self.standardised(gamma - self.offset)[: space.unconstrained]
         return space.pack(inverse @ tau @ inverse.T, psi / self.scales / self.scales[:, None], rest)
 
     def loglike(self, deviance: Array, reml: bool) -> Array:
-        restriction = np.log(np.abs(np.diag(self.fixed))).sum() if reml else 0.0
+        restriction = np.log(np.abs(np.diag(self.fixed[self.free]))).sum() if reml else 0.0
         return self.log_jacobian + restriction - deviance / 2
 
 
@@ -118,10 +125,12 @@ def standardiser(root: Array, observations: int, shift: bool, rescale: bool) -> 
 
 
 def block_diagonal(blocks: Sequence[Array]) -> Array:
-    matrix, start = np.zeros((sum(map(len, blocks)),) * 2), 0
+    matrix = np.zeros((sum(map(len, blocks)), sum(block.shape[1] for block in blocks)))
+    row = column = 0
     for block in blocks:
-        matrix[start : start + len(block), start : start + len(block)] = block
-        start += len(block)
+        height, width = block.shape
+        matrix[row : row + height, column : column + width] = block
+        row, column = row + height, column + width
     return matrix
 
 
@@ -131,9 +140,11 @@ def combine(
     """The basis from each equation's `standardiser` and, by factor, its random design's."""
     scales = np.array([1 / matrix[-1, -1] for matrix in standardisers])
     unscaled = [matrix * scale for matrix, scale in zip(standardisers, scales, strict=True)]
+    offset = np.concatenate([-matrix[:-1, -1] for matrix in unscaled])
     return Scaling(
-        offset=np.concatenate([-matrix[:-1, -1] for matrix in unscaled]),
+        offset=offset,
         fixed=block_diagonal([matrix[:-1, :-1] for matrix in unscaled]),
+        free=np.ones(len(offset), dtype=bool),
         random=block_diagonal(
             [m * scale for factor in whiteners for m, scale in zip(factor, scales, strict=True)]
         ),

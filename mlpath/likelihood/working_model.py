@@ -32,7 +32,7 @@ def working_dependence(system: RowSystem, point: Evaluation, directions: Array) 
 def _linear_predictors(system: RowSystem, point: Evaluation) -> list[Array]:
     """Each equation's η, at the random effects' posterior means."""
     equations = system.equations
-    gammas = _by_equation(point.gamma, [e.fixed for e in equations])
+    gammas = _by_equation(system.coefficients(point.gamma), [e.fixed for e in equations])
     etas = [gamma @ e.fixed for gamma, e in zip(gammas, equations, strict=True)]
     for factor, posterior in enumerate(point.posteriors()):
         columns = [e.random[factor] for e in equations]

@@ -66,7 +66,7 @@ def common_fit(
 
     `without_means` drops each group's first pseudo-observation, as a dummy for the group would.
     """
-    places = reduced.column_place[reduced.column_equation == k]
+    places = reduced.fold[reduced.column_equation == k].argmax(axis=1)
     rows = np.flatnonzero((reduced.row_equation == k) & (reduced.row_slot >= without_means))
     columns, count = reduced.fixed[rows[:, None], places], reduced.observations[k]
     cross = (columns @ columns.mT).sum(axis=0)

@@ -8,6 +8,13 @@ from typing import NamedTuple
 from mlpath.formula.names import coefficient_name
 from mlpath.optimise.variances import VarianceParameters
 from mlpath.specification.arguments import GAUSSIAN
+from mlpath.specification.constraints import Constraint
+from mlpath.specification.parameters import (
+    ParameterTable,
+    coefficient_rows,
+    error_rows,
+    random_rows,
+)
 
 # The names of the pieces whose product is a column; the empty product is the constant.
 Interaction = tuple[str, ...]
@@ -118,6 +125,8 @@ class Layout:
         What the compiler decided that the reader must know.
     dummies
         The pieces that encode a categorical factor.
+    constraints
+        Linear equalities among `params`. They go by label, and so follow a revised layout.
     stored
         The columns that hold a copy or a group mean of an outcome.
     """
@@ -131,6 +140,7 @@ class Layout:
     levels: Mapping[str, tuple[str, ...]]
     notes: tuple[str, ...] = ()
     dummies: tuple[str, ...] = ()
+    constraints: tuple[Constraint, ...] = ()
     stored: Mapping[str, Stored] = field(default_factory=dict)
 
     @property
@@ -232,6 +242,17 @@ class Layout:
         return VarianceParameters(
             sizes, self.blocks, len(self.outcomes), (*variances, *self.error_pairs)
         )
+
+    @cached_property
+    def parameters(self) -> ParameterTable:
+        random = {factor: [r.name for r in members] for factor, members in self.random.items()}
+        estimated = [(k, k) in self.space.errors for k in range(len(self.outcomes))]
+        rows = (
+            *coefficient_rows([regressor.name for regressor in self.params], self.constraints),
+            *random_rows(random, self.blocks),
+            *error_rows([outcome.name for outcome in self.outcomes], estimated, self.error_pairs),
+        )
+        return ParameterTable(rows, sum(outcome.infinite for outcome in self.outcomes))
 
 
 def number_blocks(keys: Sequence[object]) -> tuple[tuple[int, ...], ...]:

@@ -63,7 +63,11 @@ def without_moderators(layout: Layout) -> Layout:
         if r.equation in layout.individual
     ]
     params = sorted((*plain, *initial, *among_groups), key=lambda r: (r.equation, bool(r.within)))
-    return replace(layout, params=tuple(params))
+    # A coefficient that loses its moderators becomes their average, which was not constrained.
+    moderated = {r.key[:2] for r in layout.params if r not in params}
+    changed = {r.name for r in layout.params if r.key[:2] in moderated}
+    constraints = tuple(c for c in layout.constraints if changed.isdisjoint(c.weights))
+    return replace(layout, params=tuple(params), constraints=constraints)
 
 
 def intercept_only(layout: Layout, k: int) -> Layout:
@@ -77,6 +81,7 @@ def intercept_only(layout: Layout, k: int) -> Layout:
         random=dict.fromkeys(layout.random, intercept),
         blocks=number_blocks(list(layout.random)),
         error_pairs=(),
+        constraints=(),
     )
 
 
@@ -91,6 +96,7 @@ def unpooled(layout: Layout) -> Layout:
         random={layout.groups: coefficients},
         blocks=(tuple(range(len(coefficients))),),
         error_pairs=(),
+        constraints=(),
     )
 
 

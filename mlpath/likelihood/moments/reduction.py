@@ -13,6 +13,7 @@ import numpy as np
 from mlpath.arrays import Array
 from mlpath.likelihood import batched
 from mlpath.likelihood.moments.sums import CONSTANT, MomentColumns, MomentEquation, Moments
+from mlpath.likelihood.restriction import Restriction
 from mlpath.likelihood.scaling import (
     Scaling,
     block_diagonal,
@@ -44,8 +45,10 @@ class Reduced:
         Two rows' errors covary as their equations' do if their slots are equal, else not.
     remainder : (p + K, p + K)
         Pooled cross-products of the rest, over each equation's fixed design and outcome.
-    column_equation, column_place : (p + K,)
-        The equation of each of those columns, and its column in `fixed`.
+    column_equation : (p + K,)
+        The equation of each of those columns.
+    fold : (p + K, p + 1)
+        Their weights in the columns of `fixed`, which under constraints are fewer.
     random_equation : (q,)
     observations : (K,)
     """
@@ -57,7 +60,7 @@ class Reduced:
     row_slot: Array
     remainder: Array
     column_equation: Array
-    column_place: Array
+    fold: Array
     random_equation: Array
     observations: Array
 
@@ -71,6 +74,10 @@ class Reduced:
         rows = np.bincount(self.row_equation, minlength=self.space.equations)
         return self.observations - self.groups * rows
 
+    def restricted(self, restriction: Restriction) -> "Reduced":
+        columns = restriction.columns
+        return replace(self, fixed=columns.T @ self.fixed, fold=self.fold @ columns)
+
     def error_cov(self, psi: Array) -> Array:
         """Σ; leading axes of `psi` are kept."""
         rows = self.row_equation
@@ -78,7 +85,7 @@ class Reduced:
 
     def remainder_squares(self, gamma: Array) -> Array:
         """(K,) residual sums of squares in the remainder."""
-        weights = np.append(-gamma, 1.0)[self.column_place]
+        weights = self.fold @ np.append(-gamma, 1.0)
         by_equation = weights * (self.column_equation == np.arange(self.space.equations)[:, None])
         return np.sum(by_equation @ self.remainder * by_equation, axis=1)
 
@@ -147,7 +154,7 @@ def reduce(
         row_slot=np.concatenate([np.arange(height) for height in heights]),
         remainder=remainder,
         column_equation=column_equation,
-        column_place=np.concatenate(places),
+        fold=np.eye(width + 1)[np.concatenate(places)],
         random_equation=np.repeat(np.arange(count), np.diff(random_start)),
         observations=observations,
     )

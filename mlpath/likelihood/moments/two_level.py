@@ -24,7 +24,7 @@ class TwoLevel:
         height, size, groups = reduced.random.shape
         width = reduced.fixed.shape[1]
         self.blocks = list(batched.blocks(groups, (height + size) * (height + size + width) // 2))
-        self.fold = np.eye(width)[reduced.column_place]
+        self.fold = reduced.fold
         self.owners = np.eye(self.space.equations)[reduced.column_equation]
         self.remainder_rows = reduced.remainder_rows
         # R is block diagonal by equation, and products with it skip the zeros.

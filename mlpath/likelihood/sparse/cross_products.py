@@ -121,5 +121,7 @@ def _fixed_products(system: RowSystem, random: csr_array) -> tuple[Array, Array]
     picks = np.zeros((len(equations), len(stacked), p + 1))
     picks[owners, np.arange(p), np.arange(p)] = 1
     picks[:, p:, p] = np.eye(len(equations))
+    if system.restriction is not None:
+        picks = picks @ system.restriction.columns
     zw = random.T @ stacked.T @ picks
     return zw, picks.mT[:, None] @ (stacked @ stacked.T) @ picks
