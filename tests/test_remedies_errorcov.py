@@ -73,7 +73,7 @@ CASES = {
     ),
     "link to deviation scores": (
         lambda: fit(DATA, ["m ~ 0 + x", "y ~ x", "m ~~ y"], center="group"),
-        'Remove the line, or .* "0 \\+" in each',
+        "Remove the line, or write `0 \\+` in each",
         lambda: fit(DATA, ["m ~ 0 + x", "y ~ x"], center="group"),
         lambda: fit(DATA, ["m ~ 0 + x", "y ~ 0 + x", "m ~~ y"], center="group"),
     ),
