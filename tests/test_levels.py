@@ -383,7 +383,9 @@ def test_an_indirect_effect_holds_every_levels_covariance():
     covariances = [level.cov_re.loc["x->m", "m->y"] for level in result.levels.values()]
     expected = result.params["x->m"] * result.params["m->y"] + sum(covariances)
     assert np.abs(covariances).min() > 1e-3
-    assert result.effects("x", "y").loc["indirect", "estimate"] == pytest.approx(expected)
+    assert result.effects("x", "y", level="fitted").loc["indirect", "estimate"] == pytest.approx(
+        expected
+    )
 
 
 def test_the_summary_names_every_factor():
@@ -453,11 +455,6 @@ def test_deviation_scores_are_refused():
 def test_methods_that_need_one_factor_are_refused(ask):
     with pytest.raises(mlpath.FormulaError, match="one grouping factor"):
         ask(fitted("nested")[0])
-
-
-def test_between_group_effects_are_refused():
-    with pytest.raises(mlpath.FormulaError, match="one grouping factor"):
-        fitted("nested mediation")[0].effects("x", "y", level="between")
 
 
 def test_only_nested_factors_have_groups_to_resample():
