@@ -42,24 +42,23 @@ def test_the_listed_paths_multiply_to_the_effect(data):
 
 
 @pytest.mark.parametrize(
-    ("formula", "question"),
+    "formula",
     [
-        (["m ~ x * w + f", "y ~ m + x * z + (m | g)"], ("x", "y")),
-        (["m ~ bs(x, df=4) + (1 | g)", "y ~ m + (1 | g) + (1 | item)"], ("x", "y")),
-        (["m ~ w + x + (1 | site/g)", "y ~ m + x + z + (1 | g)"], ("w", "y")),
+        ["m ~ x * w + f", "y ~ m + x * z + (m | g)"],
+        ["m ~ bs(x, df=4) + (1 | g)", "y ~ m + (1 | g) + (1 | item)"],
+        ["m ~ 0 + cr(x, df=3) + (1 | g)", "y ~ m + (1 | site/g)"],
     ],
 )
-def test_the_formulas_can_be_typed_and_need_nothing_more(data, formula, question):
-    table = fit(data, formula).effects(*question)
-    typed = fit(data, table.formulas).effects(
-        *question, level="fitted" if question[0] == "x" else "within"
-    )
-    if question[0] == "x":
-        assert_allclose(typed[COLUMNS], table[COLUMNS], atol=1e-3)
-    else:
-        assert_allclose(
-            typed.loc["w->m->y", "estimate"], table.loc["w->m->y", "estimate"], atol=1e-3
-        )
+def test_the_formulas_of_a_within_effect_can_be_typed(data, formula):
+    table = fit(data, formula).effects("x", "y")
+    typed = fit(data, table.formulas).effects("x", "y", level="fitted")
+    assert_allclose(typed[COLUMNS], table[COLUMNS], atol=1e-3)
+
+
+def test_the_formulas_of_a_between_effect_can_be_typed(data):
+    table = fit(data, ["m ~ w + x + (1 | site/g)", "y ~ m + x + z + (1 | g)"]).effects("w", "y")
+    paths = ["w->m", "m->y", "w->y"]
+    assert_allclose(fit(data, table.formulas).params[paths], table.paths[paths], atol=1e-4)
 
 
 def test_a_centred_model_is_read_as_fitted(data):
@@ -161,7 +160,7 @@ def test_a_spline_mediator_is_simulated_and_resampled(data, kind):
 def test_a_mediator_with_no_variance_between_groups_is_refused_with_a_remedy(data):
     flat = data.assign(m=data["centred"] + 0.1 * data["mean"] + data["w"])
     result = fit(flat, TRIAL)
-    with pytest.raises(mlpath.DataError, match=r"no variance of its own.*level='fitted'"):
+    with pytest.raises(mlpath.DataError, match=r"next to no variance.*level='fitted'"):
         result.effects("w", "y")
     own = result.effects("w", "y", level="fitted").loc["w->m->y", "estimate"]
     assert_allclose(own, result.params["w->m"] * result.params["m->y"])

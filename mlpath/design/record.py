@@ -160,6 +160,7 @@ class Design:
                 list(dict.fromkeys(map(self.expression_of, layout.pieces_of(k))))
                 for k in range(len(layout.outcomes))
             ],
+            {name: stored.variable for name, stored in layout.stored.items()},
         )
 
     @property

@@ -75,7 +75,7 @@ class Revision:
         """Let a factor's random coefficients covary, but for those of group-level equations."""
         blocks = self.random[factor]
         members = [r for r in blocks if r.equation in self.individual]
-        blocks |= dict.fromkeys(members, blocks[members[0]])
+        blocks |= dict.fromkeys(members, next(map(blocks.get, members), None))
 
     def replace_column(
         self, k: int, column: CentredInteraction, within: Interaction, centring: str | None

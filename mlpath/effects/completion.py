@@ -94,18 +94,20 @@ def holds_observed_mean(design: Design, cause: Cause, end: str) -> bool:
 
 
 def _refit(given: Fit, question: str, revision: Revision, revise: Callable[[], None]) -> Fit:
-    if question not in given.refits:
+    if question not in given.memo.refits:
         if not given.design.has_moments:
             raise DataError(
                 f"This effect needs a larger model, but {given.design.without_rows}. {AS_FITTED}"
             )
         revise()
-        given.refits[question] = _fitted(given, revision.finish()) if revision.changed else None
-    return given.refits[question] or given
+        given.memo.refits[question] = (
+            _fitted(given, revision.finish()) if revision.changed else None
+        )
+    return given.memo.refits[question] or given
 
 
 def _fitted(given: Fit, design: Design) -> Fit:
-    for other in given.refits.values():
+    for other in given.memo.refits.values():
         if other is not None and other.design.layout == design.layout:
             return other
     # REML was out of reach only for the sake of equations that this model no longer has.

@@ -46,8 +46,8 @@ def contextual_effects(fit: Fit, x: str, y: str, factor: str | None = None) -> E
 
 def between_paths(fit: Fit) -> list[BetweenPath]:
     """The between-group paths of the mediators that some group-level variable moves."""
-    if fit.between_paths is None:
-        fit.between_paths = []
+    if fit.memo.between_paths is None:
+        fit.memo.between_paths = []
         for source, target, factor in (
             _mediating_paths(fit.design) if fit.design.has_moments else ()
         ):
@@ -57,10 +57,10 @@ def between_paths(fit: Fit) -> list[BetweenPath]:
                 # The effects that would use this path are refused, or are no products of paths.
                 continue
             within, between, _ = tabulate(estimand, 0.05, 0)
-            fit.between_paths.append(
+            fit.memo.between_paths.append(
                 BetweenPath(source, target, factor, within[0], *between[[0, 1, 4]])
             )
-    return fit.between_paths
+    return fit.memo.between_paths
 
 
 def _mediating_paths(design: Design) -> list[tuple[str, str, str]]:

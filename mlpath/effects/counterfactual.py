@@ -19,9 +19,10 @@ from mlpath.effects.estimand import Estimand
 from mlpath.effects.population import Population
 from mlpath.effects.structure import Selection, Structure
 from mlpath.effects.worlds import Timeline, Worlds, branches
-from mlpath.errors import DataError, FormulaError
+from mlpath.errors import DataError
 from mlpath.fitting.draws import Parameters, symmetric_roots
 from mlpath.progress import Progress
+from mlpath.specification import needs
 
 # Rows for the estimate, for each change in it that other parameters make, and in one batch.
 _FINE, _COARSE, _BATCH = 2**17, 2**10, 2**15
@@ -178,12 +179,7 @@ def counterfactual_effects(structure: Structure, lag: Lag, factor: str, seed: in
 def own_counterfactual_effects(structure: Structure, lag: Lag, seed: int) -> Array:
     """Each group's (routes, J) effects, over its own rows and its random effects' posterior."""
     design = structure.design
-    if len(design.levels) > 1:
-        raise FormulaError(
-            f"These routes depend on other factors than '{design.layout.groups}', so a group's own "
-            "effect would need posterior covariances between factors. See effects() for the "
-            "average, and `levels` for each factor's paths."
-        )
+    needs.SIMULATED_GROUP_EFFECTS.require(needs.traits(design.layout))
     simulation = Simulation(structure, lag, design.layout.groups, seed)
     posterior, rows = structure.fit.effects[design.layout.groups], simulation.selection.random
     roots = symmetric_roots(posterior.cov[np.ix_(rows, rows)].transpose(2, 0, 1))

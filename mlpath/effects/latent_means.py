@@ -26,6 +26,8 @@ from mlpath.specification.layout import Interaction, Regressor
 
 # Fuller's ridge, in squared standard errors of a covariate's variance between groups.
 _RIDGE = 3.0
+# The least variance of a mean that has a path, in such standard errors.
+_LEAST_VARIANCE = 0.5
 _STEP = 1e-6
 
 
@@ -228,7 +230,7 @@ class _LatentMeans:
             for place in layout.params_of(k):
                 r = layout.params[place]
                 mean = float(np.mean(group_level(design, r.between, {})))
-                if source := self._source(r):
+                if k in self.read and (source := self._source(r)):
                     carried.append((a, index[source[0]], place, source[1] * mean))
                 elif len(r.pieces) == 1 and r.between and r.between[0] in self.names:
                     j = self.names.index(r.between[0])
@@ -299,30 +301,27 @@ class _LatentMeans:
         )
         return Derived(places, self.rows, values, spare)
 
-    def _sampling_variances(self, equations: Sequence[int]) -> Array:
-        """The error variance of a group's observed mean, for some equations."""
-        variances = np.diag(self.given.fit.estimates.psi)[list(equations)]
-        return np.where(variances > 0, variances, 1) / self.design.levels[self.factor].sizes.mean()
+    def _noise(self, equations: Sequence[int]) -> Array:
+        """The standard errors of some variances between groups, were those zero."""
+        sizes = self.design.levels[self.factor].sizes
+        errors = np.diag(self.given.fit.estimates.psi)[list(equations)]
+        return np.where(errors > 0, errors, 1) / sizes.mean() * np.sqrt(2 / len(sizes))
 
     def _ridge(self, cov: Array, equations: Sequence[int]) -> Array:
         """Adjusting for a covariate whose groups hardly differ would divide by noise.
 
         The ridge is about the standard error of its variance there, and fades as that grows.
         """
-        groups = len(self.design.levels[self.factor].sizes)
-        error = np.diag(self._sampling_variances(equations) * np.sqrt(2 / groups))
+        error = np.diag(self._noise(equations))
         return _RIDGE * error @ np.linalg.solve(cov + error, error)
 
     def _require_variation(self, cov: Array, equations: Sequence[int]) -> None:
-        scale = np.sqrt(self._sampling_variances(equations))
-        for size, k in enumerate(equations, 1):
-            scaled = (cov / scale / scale[:, None])[:size, :size]
-            if (
-                k in self.moved
-                and np.linalg.eigvalsh(scaled)[0] < 1e-6 * min(scaled[-1, -1], 1) + 1e-9
-            ):
+        """A slope on a variance that is lost in its own noise would be noise too."""
+        for size, (k, error) in enumerate(zip(equations, self._noise(equations), strict=True)):
+            shared = np.linalg.lstsq(cov[:size, :size], cov[:size, size])[0] @ cov[:size, size]
+            if k in self.moved and cov[size, size] - shared < _LEAST_VARIANCE * error:
                 raise DataError(
-                    f"'{self.names[k]}' has no variance of its own between the groups of "
+                    f"'{self.names[k]}' has next to no variance of its own between the groups of "
                     f"'{self.factor}', so the path of its group mean is not identified. {AS_FITTED}"
                 )
 
