@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
 import mlpath
-from mlpath.families.responses import mean_response, support
+from mlpath.families import FAMILIES
 from tests.samples import build, fit, mediation_data
 
 MIXED = ["m ~ x + (1 | g)", "y ~ m + x + (1 | g)"]
@@ -51,12 +51,14 @@ def test_averaged_means_equal_integrals(variance):
     eta = np.array([-6, -1, 0.3, 2.5])
     for family, inverse in (("logit", special.expit), ("probit", special.ndtr)):
         expected = [normal_average(inverse, each, variance) for each in eta]
-        assert_allclose(mean_response(family, eta, np.full(4, variance)), expected, atol=1e-7)
+        assert_allclose(
+            FAMILIES[family].marginal_mean(eta, np.full(4, variance)), expected, atol=1e-7
+        )
 
 
 def test_support_of_a_count_averages_functions_of_it():
     means = np.array([0.05, 1, 4, 30, 2000])
-    values, weights = support("poisson", np.log(means))
+    values, weights = FAMILIES["poisson"].support(np.log(means))
     assert_allclose(np.sum(weights * values, axis=1), means, rtol=1e-4)
     assert_allclose(np.sum(weights * (values - means[:, None]) ** 2, axis=1), means, rtol=1e-3)
 

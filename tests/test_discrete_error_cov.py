@@ -10,9 +10,9 @@ from scipy import special, stats
 
 from benchmarks.cross_lags import fit_panel, panel
 from mlpath import PathResults
+from mlpath.families import FAMILIES
 from mlpath.fitting.kernels import likelihood_of
 from mlpath.inference.bootstrap import bootstrap
-from mlpath.likelihood.discrete_errors import realise
 from tests.samples import build, fit
 
 LINKED = ["a ~ x + (1 | g)", "b ~ x + (1 | g)", "a ~~ b"]
@@ -128,7 +128,7 @@ def test_an_unlinked_count_is_its_poisson_quantile():
     rng = np.random.default_rng(0)
     eta, z = rng.uniform(-8, 12, 5000), rng.normal(0, 1.3, 5000)
     expected = stats.poisson.ppf(special.ndtr(z), np.exp(eta))
-    assert_allclose(realise("poisson", eta, 0 * z, z, 0 * z, 1.0), expected, rtol=0)
+    assert_allclose(FAMILIES["poisson"].copula.draw(eta, 0 * z, z, 0 * z, 1.0), expected, rtol=0)
 
 
 @pytest.fixture(scope="module")

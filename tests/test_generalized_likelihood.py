@@ -6,12 +6,19 @@ import numpy as np
 import pytest
 from scipy import linalg, special, stats
 
-from mlpath.families.discrete import FAMILIES
+from mlpath.families import FAMILIES
 from mlpath.likelihood.generalized import Generalized, separated
 from mlpath.likelihood.rows import RowEquation, RowSystem
 from mlpath.optimise.newton import minimise
 from mlpath.optimise.variances import VarianceParameters
 
+DISCRETE = ["logit", "probit", "poisson"]
+DRAWS = {
+    "gaussian": lambda rng, eta: rng.normal(eta),
+    "logit": lambda rng, eta: 1.0 * (rng.random(np.shape(eta)) < special.expit(eta)),
+    "probit": lambda rng, eta: 1.0 * (rng.random(np.shape(eta)) < special.ndtr(eta)),
+    "poisson": lambda rng, eta: 1.0 * rng.poisson(np.exp(eta)),
+}
 LOG_DENSITIES = {
     "logit": lambda y, eta: special.log_expit((2 * y - 1) * eta),
     "probit": lambda y, eta: special.log_ndtr((2 * y - 1) * eta),
@@ -45,8 +52,8 @@ def simulate(families, widths, kind="one", rows=48, sd=0.7, seed=0, blocks=None)
         eta = 0.2 + 0.4 * columns[1]
         for z, code in zip(random, codes, strict=True):
             eta += (z * rng.normal(0, sd, (len(z), code.max() + 1))[:, code]).sum(axis=0)
-        outcome = rng.normal(eta) if family == "gaussian" else FAMILIES[family].draw(rng, eta)
-        equations.append(RowEquation(family, outcome, columns[:2], random))
+        outcome = DRAWS[family](rng, eta)
+        equations.append(RowEquation(FAMILIES[family], outcome, columns[:2], random))
     sizes = tuple(map(sum, widths))
     full = tuple(tuple(range(a, b)) for a, b in pairwise(np.cumsum((0, *sizes))) if b > a)
     gaussian = [k for k, family in enumerate(families) if family == "gaussian"]
@@ -85,9 +92,9 @@ class Dense:
     def log_density(self, eta, rows=slice(None)):
         """Each individual's, for (..., K, n) linear predictors."""
         equations = self.system.equations
-        gaussian = [k for k, e in enumerate(equations) if e.family == "gaussian"]
+        gaussian = [k for k, e in enumerate(equations) if e.family.name == "gaussian"]
         total = sum(
-            LOG_DENSITIES[e.family](e.outcome[rows], eta[..., k, :])
+            LOG_DENSITIES[e.family.name](e.outcome[rows], eta[..., k, :])
             for k, e in enumerate(equations)
             if k not in gaussian
         )
@@ -257,7 +264,7 @@ def test_fits_without_true_variance_converge_with_finite_inference(families, wid
 @pytest.mark.parametrize("width", [0, 1])
 def test_identical_groups_give_the_ordinary_regression(width):
     codes, outcome = np.repeat(np.arange(10), 4), np.tile([0.0, 1, 1, 1], 10)
-    equation = RowEquation("logit", outcome, np.ones((1, 40)), (np.ones((width, 40)),))
+    equation = RowEquation(FAMILIES["logit"], outcome, np.ones((1, 40)), (np.ones((width, 40)),))
     space = VarianceParameters((width,), ((0,),) * width, 1, ())
     found = minimise(Generalized(RowSystem((equation,), (codes,), (10,), space)))
     assert found.converged
@@ -299,32 +306,33 @@ def test_the_default_has_a_grid_where_one_is_affordable_and_is_never_laplace():
 @pytest.mark.parametrize("name", FAMILIES)
 def test_draws_have_the_familys_mean_and_variance(name):
     family, eta = FAMILIES[name], np.full(100_000, 0.7)
-    draws, mean = family.draw(np.random.default_rng(0), eta), family.mean(eta[:1])
+    deviates = np.random.default_rng(0).normal(size=len(eta))
+    draws, mean = family.draw(eta, deviates), family.mean(eta[:1])
     assert [draws.mean(), draws.var()] == pytest.approx([*mean, *family.variance(mean)], rel=0.02)
 
 
 def noisy(family, rows=20_000):
     rng = np.random.default_rng(3)
     fixed = np.vstack([np.ones(rows), rng.normal(size=(4, rows))])
-    return FAMILIES[family].draw(rng, fixed[1]), fixed
+    return DRAWS[family](rng, fixed[1]), fixed
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", DISCRETE)
 def test_a_rare_category_separates_until_one_row_contradicts_it(family):
     outcome, fixed = noisy(family)
-    assert separated(outcome, fixed, family) is None
+    assert separated(outcome, fixed, FAMILIES[family]) is None
     rare = np.isin(np.arange(len(outcome)), [1234, 7777, 15_001])
     fixed[3], outcome[rare] = (rare - rare.mean()) / rare.std(), 0
-    direction = separated(outcome, fixed, family)
+    direction = separated(outcome, fixed, FAMILIES[family])
     assert np.flatnonzero(direction).tolist() == [0, 3]
     assert direction[3] == -1
     outcome[7777] = 1
-    assert separated(outcome, fixed, family) is None
+    assert separated(outcome, fixed, FAMILIES[family]) is None
 
 
 def test_complete_separation_names_only_the_columns_it_needs():
-    _, fixed = noisy("logit")
+    logit, fixed = FAMILIES["logit"], noisy("logit")[1]
     outcome = (fixed[1] - fixed[4] > 0.5).astype(float)
-    assert np.flatnonzero(separated(outcome, fixed, "logit")).tolist() == [0, 1, 4]
-    assert separated(np.zeros(len(outcome)), fixed, "logit").tolist() == [-1, 0, 0, 0, 0]
-    assert separated(outcome, fixed, "poisson") is None
+    assert np.flatnonzero(separated(outcome, fixed, logit)).tolist() == [0, 1, 4]
+    assert separated(np.zeros(len(outcome)), fixed, logit).tolist() == [-1, 0, 0, 0, 0]
+    assert separated(outcome, fixed, FAMILIES["poisson"]) is None

@@ -9,11 +9,18 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 import mlpath
 from benchmarks.integration import Crossed, Slopes, fit
-from mlpath.families.discrete import FAMILIES
 from mlpath.likelihood.generalized import Generalized, integrals
 from mlpath.likelihood.generalized.hessians import _differenced, exact_hessian, working_information
 from mlpath.optimise.newton import minimise
-from tests.test_generalized_likelihood import STRUCTURES, Dense, flattened, simulate, some_theta
+from tests.test_generalized_likelihood import (
+    DISCRETE,
+    DRAWS,
+    STRUCTURES,
+    Dense,
+    flattened,
+    simulate,
+    some_theta,
+)
 
 
 @pytest.mark.parametrize(("seed", "variance"), [(1, 0.239), (3, 0.982)])
@@ -47,13 +54,13 @@ def test_a_variance_of_one_is_recovered_from_rare_events(family, intercept, nest
     rng, data = np.random.default_rng(0), Crossed(0, persons=3000).data
     data["item"] = data.g % 20 if nested else data.item
     eta = intercept + 0.5 * data.x + rng.normal(size=3000)[data.g]
-    data["y"] = FAMILIES[family].draw(rng, eta + rng.normal(0, 0.5, 20)[data.item])
+    data["y"] = DRAWS[family](rng, eta + rng.normal(0, 0.5, 20)[data.item])
     result = mlpath.PathModel.from_formula(Crossed.formula, data, family=family).fit()
     assert result.converged
     assert 0.5 < result.levels["g"].cov_re.iloc[0, 0] < 1.6
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", DISCRETE)
 def test_crossed_factors_match_brute_force(family):
     system = simulate([family], [[1], [1]], rows=12, kind="crossed")
     row = np.arange(12)

@@ -8,6 +8,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 from mlpath import PathModel
+from mlpath.families import find_family
 from mlpath.likelihood.generalized import separated
 
 FAMILIES = {
@@ -90,7 +91,9 @@ def test_each_group_has_its_own_glm_or_missing_values(data, discrete):
     own = {
         g: glm(f"{outcome} ~ x", rows, family)
         for g, rows in data.groupby("g")
-        if g and separated(rows[outcome].to_numpy(), np.array([rows.x**0, rows.x]), family) is None
+        if g
+        and separated(rows[outcome].to_numpy(), np.array([rows.x**0, rows.x]), find_family(family))
+        is None
     }
     assert not {1, 3} & set(own)
     table = result.compare_pooling(by_group=True)

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy.linalg import block_diag
 
 from mlpath.errors import DataError
+from mlpath.families import GAUSSIAN
 from mlpath.likelihood.rows import RowEquation, RowSystem
 from mlpath.likelihood.sparse import MAX_CROSSED_EFFECTS, SeveralFactors, batches, check_size, steps
 from mlpath.optimise.newton import igls, minimise
@@ -64,7 +65,7 @@ def generate(rng, codes, widths, errors=None, independent=False, fixed=2, spread
             effects = rng.normal(scale=spread, size=(size, count))
             outcome += (effects[:, code] * columns[:size]).sum(axis=0)
         random = tuple(columns[:size] for size in sizes)
-        equations.append(RowEquation("gaussian", outcome / outcome.std(), columns[:fixed], random))
+        equations.append(RowEquation(GAUSSIAN, outcome / outcome.std(), columns[:fixed], random))
     sizes = tuple(np.sum(widths, axis=0).tolist())
     edges = range(sum(sizes) + 1) if independent else np.cumsum((0, *sizes))
     blocks = tuple(tuple(range(a, b)) for a, b in pairwise(edges) if b > a)

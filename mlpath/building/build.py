@@ -21,7 +21,7 @@ from mlpath.formula.expressions import Expression, GroupStatistic, Lag, Name
 from mlpath.formula.terms import parse_factor
 from mlpath.identification import checks
 from mlpath.identification.exact_links import without_exact_links
-from mlpath.specification.arguments import BINARY, Specification
+from mlpath.specification.arguments import Specification
 from mlpath.specification.compiler import compile_layout
 from mlpath.specification.conditioning import with_starting_values
 from mlpath.specification.error_links import link_errors
@@ -65,7 +65,9 @@ def draft_design(
     """All that is known before the moments. `statistics` replace those of the sample."""
     checks.require_rows(sample)
     groupings = [sample.groupings[name] for name in factors]
-    singletons = specification.known_variance is not None or "poisson" in specification.families
+    singletons = specification.known_variance is not None or any(
+        family.allows_singletons for family in specification.families
+    )
     checks.require_groups(groupings, singletons)
     evaluator = Evaluator(sample, context, groupings)
     evaluator.memory.statistics.update(statistics or {})
@@ -276,7 +278,7 @@ def _events(specification: Specification, sources: Sources) -> dict[str, list[An
     events = {
         equation.name: binary_labels(sources.variable(equation.name).values, family)
         for equation, family in pairs
-        if family in BINARY and equation.outcome.bare
+        if family.categorical and equation.outcome.bare
     }
     for name, labels in events.items():
         quoted = [repr(label) for label in labels if isinstance(label, str)]

@@ -5,7 +5,6 @@ from dataclasses import replace
 from mlpath.design.problem import SufficientStatistics
 from mlpath.errors import listing
 from mlpath.specification import needs
-from mlpath.specification.arguments import GAUSSIAN
 from mlpath.specification.layout import CentredInteraction, Layout, Regressor
 from mlpath.specification.submodels import keep_random
 
@@ -18,7 +17,7 @@ def mark_deviation_scores(layout: Layout, summary: SufficientStatistics) -> Layo
     outcomes, notes = list(layout.outcomes), list(layout.notes)
     for k in layout.individual:
         outcome = outcomes[k]
-        if outcome.family != GAUSSIAN or outcome.known:
+        if not outcome.family.normal_errors or outcome.known:
             continue
         own = layout.regressors_of(k)
         centred = [r.centring == "group" or _sums_to_zero(r.column, summary) for r in own]

@@ -13,6 +13,7 @@ from mlpath.data.grouping import Grouping, group_by
 from mlpath.data.panel import Panel, initial_values
 from mlpath.data.tables import Table, absent, factorize, lookalikes, plain, squarable
 from mlpath.errors import DataError, listing, suggestion
+from mlpath.families import Family
 from mlpath.formula.expressions import Lag
 
 
@@ -263,17 +264,12 @@ def _losses(
     )
 
 
-def binary_labels(column: pd.Series, family: str) -> list[Any]:
-    """The two values of a binary outcome, the event last."""
+def binary_labels(column: pd.Series, family: Family) -> list[Any]:
+    """A categorical outcome's labels, in the order of their codes."""
     labels = factorize(column)[1]
-    if len(labels) != 2 or lookalikes(labels):
-        raise DataError(
-            f"A {family} outcome takes two values that differ in more than case or spaces, but "
-            f"'{column.name}' takes {len(labels)}: {listing(labels)}. Recode it, or set "
-            "the odd values to missing."
-        )
     # Sorting by code point would put "Yes" before "no".
-    return sorted(labels, key=str.casefold) if column.dtype == "str" else labels.tolist()
+    ordered = sorted(labels, key=str.casefold) if column.dtype == "str" else labels.tolist()
+    return family.categories(str(column.name), ordered, bool(lookalikes(labels)))
 
 
 def _as_event(column: pd.Series, labels: Sequence[Any]) -> pd.Series:

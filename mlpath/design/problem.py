@@ -10,7 +10,6 @@ import numpy as np
 from mlpath.arrays import Array
 from mlpath.design.one_pass import summarise
 from mlpath.errors import DataError, listing
-from mlpath.families.discrete import FAMILIES
 from mlpath.likelihood.independent import IndependentSystems
 from mlpath.likelihood.moments.reduction import Reduced, reduce
 from mlpath.likelihood.moments.sums import CONSTANT, MomentColumns, MomentEquation, Moments
@@ -247,7 +246,7 @@ def row_system(layout: Layout, centres: Centres, columns: Columns) -> tuple[RowS
         k: certain_sides(o, columns) != 0 for k, o in enumerate(layout.outcomes) if o.certain
     }
     constant = sum(
-        rows.sum() * FAMILIES[layout.outcomes[k].family].log_kernel(np.zeros(1), np.zeros(1))[0]
+        rows.sum() * layout.outcomes[k].family.log_kernel(np.zeros(1), np.zeros(1))[0]
         for k, rows in left_out.items()
     )
 

@@ -26,7 +26,7 @@ def _likelihood(
         return Sum(system, [_likelihood(part, reml, quadrature) for part in system.parts])
     if isinstance(system, Reduced):
         return TwoLevel(system, reml)
-    if all(equation.family == "gaussian" for equation in system.equations):
+    if all(equation.family.normal_errors for equation in system.equations):
         return SeveralFactors(system, reml)
     if system.restriction is not None:
         kernel = _likelihood(system.restricted(None), reml, quadrature)
@@ -41,7 +41,7 @@ def _likelihood(
 def _with_discrete_links(system: RowSystem, unlinked: RowSystem, nodes: int | None) -> Likelihood:
     """The conditional model's likelihood in the marginal parameters, from independent errors."""
     model = ConditionalModel(system)
-    discrete = (e for e in model.system.equations if e.family != "gaussian")
+    discrete = (e for e in model.system.equations if not e.family.normal_errors)
     if nodes is None and any(separated(e.outcome, e.fixed, e.family) is not None for e in discrete):
         # An outcome's own descendant brings it among its columns. Only the map keeps that model
         # finite, so the kernel's pilot fit could not choose the nodes.

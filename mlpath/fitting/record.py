@@ -9,7 +9,6 @@ import numpy as np
 from mlpath.arrays import Array
 from mlpath.design.predictor import PredictionRows, linear_predictor
 from mlpath.design.record import Design
-from mlpath.families.responses import mean_response
 from mlpath.fitting.degrees_of_freedom import DegreesOfFreedom
 from mlpath.fitting.estimates import Estimates, ParameterCovariance
 from mlpath.fitting.group_fits import GroupFits, VarianceTest, fit_groups
@@ -140,9 +139,7 @@ class Fit:
             {n: each.mean for n, each in self.effects.items()},
         )
         return {
-            outcome.name: mean_response(
-                outcome.family, linear_predictor(design, k, frame, gamma, effects)
-            )
+            outcome.name: outcome.family.mean(linear_predictor(design, k, frame, gamma, effects))
             + (frame.known(design.centres.by_group[outcome.name,]) if outcome.deviation else 0)
             for k, outcome in enumerate(design.layout.outcomes)
             if not outcome.group_level

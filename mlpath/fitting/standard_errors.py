@@ -26,13 +26,9 @@ from mlpath.likelihood.moments.scores import group_scores
 from mlpath.likelihood.moments.two_level import TwoLevel
 from mlpath.likelihood.working_model import dependence_of
 from mlpath.optimise.newton import Optimum
-from mlpath.specification.arguments import BINARY
 
 # ML keeps (J - p) / J of a variance; a first-order estimate of that share can fall to zero.
 _LEAST_KEPT = 0.1
-# What a binary equation's coefficient counts for in that p. Its Wald test errs on the safe side as
-# it is, and at full cost it rejected only 3.5% of true nulls in groups of five.
-_BINARY_COST = 0.5
 # Below this share of the outcome's variance, rounding swamps an error variance's information.
 _ROUNDED_AWAY = 1e-11
 
@@ -114,8 +110,7 @@ def _corrected(
     added, spare = dependence.added_cov, np.eye(len(root))
     if not options.reml:
         layout = design.layout
-        binary = [layout.outcomes[r.equation].family in BINARY for r in layout.params]
-        costs = np.where(binary, _BINARY_COST, 1)[:, None]
+        costs = np.c_[[layout.outcomes[r.equation].family.coefficient_cost for r in layout.params]]
         step = np.tensordot(changes, np.linalg.solve(dependence.root, costs * dependence.root)) / 2
         shares, axes = np.linalg.eigh(np.tensordot(step, changes, 1))
         kept = np.clip(1 - shares, _LEAST_KEPT, 1)

@@ -13,9 +13,7 @@ from mlpath.arrays import Array
 from mlpath.design.problem import regressor_values
 from mlpath.design.record import Design
 from mlpath.errors import listing
-from mlpath.families.discrete import FAMILIES
 from mlpath.identification.aliasing import dependent, narrowed, without
-from mlpath.specification.arguments import GAUSSIAN
 from mlpath.specification.layout import CertainCell, Layout, Regressor
 from mlpath.specification.submodels import with_outcome
 from mlpath.terms.evaluator import Evaluator
@@ -24,7 +22,7 @@ from mlpath.terms.evaluator import Evaluator
 def drop_infinite(design: Design) -> Design:
     """The design with each equation's certain cells marked, and without their dummies."""
     for k, outcome in enumerate(design.layout.outcomes):
-        if outcome.family == GAUSSIAN or not (cells := _find(design, k)):
+        if outcome.family.normal_errors or not (cells := _find(design, k)):
             continue
         layout = with_outcome(design.layout, k, certain=tuple(cells.values()))
         fixed = dependent(design.with_layout(_fixed_backwards(layout)), lambda *_: True)
@@ -78,7 +76,7 @@ def _find(design: Design, k: int) -> dict[str, CertainCell]:
     )
     cells = {term: _cells([levels[t] for t in term]) for term in terms if set(term) <= set(levels)}
     outcome = layout.outcomes[k]
-    sides = FAMILIES[outcome.family].limit_side(columns.product((outcome.name,)))
+    sides = outcome.family.separation_side(columns.product((outcome.name,)))
     found: dict[str, CertainCell] = {}
     rows, before = np.arange(columns.count), -1
     while before < (before := len(found)):

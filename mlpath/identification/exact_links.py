@@ -10,7 +10,6 @@ from mlpath.design.problem import regressor_values
 from mlpath.design.record import Design
 from mlpath.errors import listing
 from mlpath.likelihood.generalized import separated
-from mlpath.specification.arguments import GAUSSIAN
 from mlpath.specification.layout import Layout
 
 # An outcome with less than this share of variance of its own is determined, up to rounding.
@@ -103,7 +102,7 @@ def _determining(design: Design, k: int, partners: Sequence[int]) -> list[int]:
 
 def _separating(design: Design, k: int, partners: Sequence[int]) -> list[int]:
     """The partners that predict a binary or count outcome perfectly, as exclusive states do."""
-    if (family := design.layout.outcomes[k].family) == GAUSSIAN:
+    if (family := design.layout.outcomes[k].family).normal_errors:
         return []
     layout, columns = design.layout, design.columns
     outcome, *others = (columns.product((layout.outcomes[j].name,)) for j in (k, *partners))

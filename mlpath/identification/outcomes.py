@@ -15,7 +15,6 @@ from mlpath.errors import DataError, listing
 from mlpath.identification.certain_cells import may_be_infinite
 from mlpath.likelihood.generalized import separated
 from mlpath.likelihood.moments.reduction import Reduced
-from mlpath.specification.arguments import GAUSSIAN
 from mlpath.specification.layout import Interaction, Layout, Regressor
 from mlpath.terms.columns import ALL
 
@@ -86,16 +85,10 @@ def require_error_variance(layout: Layout, reduced: Reduced) -> None:
 
 
 def require_counts(design: Design) -> None:
+    """Refuse values that an outcome's family cannot take."""
     for outcome in design.layout.outcomes:
-        if outcome.family == GAUSSIAN:
-            continue
-        values, binary = design.columns.product((outcome.name,)), outcome.family != "poisson"
-        wrong = (values != np.round(values)) | (values < 0) | (binary & (values > 1))
-        if wrong.any():
-            raise DataError(
-                f"The {outcome.family} outcome '{outcome.name}' must be "
-                f"{'0 or 1' if binary else 'a count'}, but holds {values[wrong][0]:g}."
-            )
+        if not outcome.family.normal_errors:
+            outcome.family.check(outcome.name, design.columns.product((outcome.name,)))
 
 
 def refuse_separation(design: Design) -> None:
@@ -103,7 +96,7 @@ def refuse_separation(design: Design) -> None:
     layout = design.layout
     for k, outcome in enumerate(layout.outcomes):
         params = [layout.params[place] for place in layout.params_of(k)]
-        if outcome.family == GAUSSIAN or not params:
+        if outcome.family.normal_errors or not params:
             continue
         columns = design.columns
         rows = np.flatnonzero(certain_sides(outcome, columns) == 0) if outcome.certain else ALL
@@ -143,7 +136,7 @@ def refuse_separating_groups(design: Design) -> None:
     for factor in design.columns.factors:
         for random in layout.random.get(factor.name, ()):
             outcome = layout.outcomes[random.equation]
-            if outcome.family in (GAUSSIAN, "poisson") or random.within + random.between:
+            if not outcome.family.binary or random.within + random.between:
                 continue
             events = np.bincount(factor.codes, design.columns.product((outcome.name,)))
             shares = (events / factor.sizes)[factor.sizes > 1]

@@ -13,7 +13,6 @@ from mlpath.errors import DataError, FormulaError
 from mlpath.fitting import Fit, Options, estimate, fit
 from mlpath.formula.names import coefficient_name
 from mlpath.inference.likelihood_ratio import refit_as, size
-from mlpath.specification.arguments import GAUSSIAN
 from mlpath.specification.error_links import require_identified_errors
 from mlpath.specification.layout import Interaction, Layout, Regressor
 
@@ -90,7 +89,8 @@ def _saturated(design: Design) -> Layout:
                 added += [] if variables(r.within) & later else [path(k, r.within, r.centring)]
         for j in sorted(j for j in set(range(k)) - ancestors[k] if (k, j) not in pairs):
             first, second = layout.outcomes[j], layout.outcomes[k]
-            if {first.family, second.family} == {GAUSSIAN} and first.deviation == second.deviation:
+            normal = first.family.normal_errors and second.family.normal_errors
+            if normal and first.deviation == second.deviation:
                 pairs.add((k, j))
             else:
                 added.append(path(k, (first.name,), "group" if first.deviation else None))

@@ -7,10 +7,8 @@ import numpy as np
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from mlpath.arrays import Array
-from mlpath.families.discrete import FAMILIES
 from mlpath.fitting import Fit, estimate
 from mlpath.fitting.estimates import Estimates
-from mlpath.specification.arguments import GAUSSIAN
 from mlpath.specification.layout import Layout
 from mlpath.specification.submodels import intercept_only, without_moderators
 
@@ -29,12 +27,11 @@ def intraclass_correlations(fit: Fit, factor: str) -> dict[str, float]:
     place, shares = list(layout.random).index(factor), {}
     for k in layout.individual:
         outcome = layout.outcomes[k]
-        gaussian, shares[outcome.name] = outcome.family == GAUSSIAN, np.nan
-        latent = None if gaussian else FAMILIES[outcome.family].latent_variance
-        if (gaussian or latent) and not outcome.known:
+        latent, shares[outcome.name] = outcome.family.latent_variance, np.nan
+        if latent and not outcome.known:
             empty = _refit(fit, intercept_only(layout, k), fit.options.quadrature)
             variances = np.diag(empty.tau)
-            total = variances.sum() + (latent or empty.psi[0, 0])
+            total = variances.sum() + latent * empty.psi[0, 0]
             shares[outcome.name] = variances[place] / total
     return shares
 

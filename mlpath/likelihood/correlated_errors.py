@@ -1,12 +1,8 @@
-"""Correlated errors with a binary or count equation, as a map to a model with independent ones.
+"""Correlated errors with an outcome that is not normal, as a map to a model with independent ones.
 
-The joint density is that of the Gaussian outcomes, times each other outcome's given the residuals d
-of those before it. Regressing its deviate z on them, with slopes β and share R², gives
-
-    binary:  η' = η √(1 + s² R²) + c s β'd
-    count:   η' = η − c² s² R² / 2 + c s β'd
-
-where c is the family's `shock_scale`, and the `stretch` s is 1 / √(1 − R²) if d is Gaussian. As d
+The joint density is that of the normal outcomes, times each other outcome's given the residuals d
+of those before it. Its normal deviate z is regressed on them, with slopes β, and its family's
+`Copula` turns that into a linear predictor: a multiple of η, a constant and a multiple of β'd. As d
 is an outcome less a multiple of its linear predictor, the conditional equation gains that outcome,
 and its fixed and random columns. The parameters stay the marginal ones. Given Gaussian outcomes,
 this is exact for a probit and for a count. A logit's marginal curve is logistic only nearly, and a
@@ -21,7 +17,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from mlpath.arrays import Array
-from mlpath.likelihood import discrete_errors
+from mlpath.families import Family
 from mlpath.likelihood.rows import RowEquation, RowSystem
 from mlpath.optimise.variances import VarianceParameters
 
@@ -31,9 +27,24 @@ _COLLINEAR = 1e-11
 _LEAST_EIGENVALUE = 1e-6
 
 
+def conditioning_sets(families: Sequence[Family], space: VarianceParameters) -> list[Array]:
+    """For each equation, the others on whose errors the joint density conditions it.
+
+    Within each set of linked equations, the normal ones come first and jointly, and then the others
+    by their copulas' ranks.
+    """
+    kinds = np.array([family.copula.rank if family.copula else 0 for family in families])
+    ranks = kinds * len(kinds) + np.arange(len(kinds))
+    sets = connected_components(space.psi(np.ones(space.variances)), directed=False)[1]
+    return [
+        np.flatnonzero((sets == sets[k]) & (ranks < ranks[k]) & (kind > 0))
+        for k, kind in enumerate(kinds)
+    ]
+
+
 def without_discrete_links(system: RowSystem) -> RowSystem:
     """The system in which only Gaussian equations' errors covary."""
-    gaussian = [equation.family == "gaussian" for equation in system.equations]
+    gaussian = [equation.family.normal_errors for equation in system.equations]
     errors = tuple((k, j) for k, j in system.space.errors if gaussian[k] and gaussian[j])
     return replace(system, space=replace(system.space, errors=errors))
 
@@ -43,8 +54,8 @@ class ConditionalModel:
 
     def __init__(self, marginal: RowSystem) -> None:
         equations, space = marginal.equations, marginal.space
-        self._families = [equation.family for equation in equations]
-        self._given = discrete_errors.conditioning_sets(self._families, space)
+        self._copulas = [equation.family.copula for equation in equations]
+        self._given = conditioning_sets([equation.family for equation in equations], space)
         self._outcome_means = [equation.outcome.mean() for equation in equations]
         self._column_means = np.concatenate([equation.fixed.mean(axis=1) for equation in equations])
         self._fixed_owner = _owners([equation.fixed for equation in equations])
@@ -98,30 +109,26 @@ class ConditionalModel:
         return mixing[..., self._kernel_owner[:, None], self._random_owner] * self._random_loadings
 
     def _regressions(self, gamma: Array, tau: Array, psi: Array) -> tuple[Array, Array]:
-        """Each η' as (K, K) multiples of the ηs, and (K, K + 1) of the scores and the constant."""
-        count = len(self._families)
+        """Each η' as (K, K) multiples of the ηs, and (K, K + 1) of the proxies and the constant."""
+        count = len(self._copulas)
         intercept, slope, variance, loading = self._residuals(gamma, tau, psi)
         with_errors = loading[..., None] * psi
         cov = with_errors * loading[..., None, :]
         cov[..., range(count), range(count)] = variance
         mixing = np.broadcast_to(np.eye(count), psi.shape).copy()
         others = np.zeros((*psi.shape[:-1], count + 1))
-        for k, given in enumerate(self._given):
-            if not len(given):
+        for k, (given, copula) in enumerate(zip(self._given, self._copulas, strict=True)):
+            if copula is None or not len(given):
                 continue
-            family, shared = self._families[k], with_errors[..., given, k]
+            shared = with_errors[..., given, k]
             beta, seen = _regression(cov[..., given[:, None], given], shared)
             latent = _regression(psi[..., given[:, None], given], psi[..., given, k])[1]
-            stretch = discrete_errors.stretch(family, seen, latent)
-            scale = discrete_errors.shock_scale(family, self._outcome_means[k])
-            weights = scale * beta * stretch[..., None]
+            multiple, shift, scale = copula.conditional(seen, latent, self._outcome_means[k])
+            weights = beta * scale[..., None]
+            mixing[..., k, k] = multiple
             mixing[..., k, given] = -weights * slope[..., given]
             others[..., k, given] = weights
-            others[..., k, -1] = -np.vecdot(weights, intercept[..., given])
-            if family == "poisson":
-                others[..., k, -1] -= (scale * stretch) ** 2 * seen / 2
-            else:
-                mixing[..., k, k] = np.sqrt(1 + stretch**2 * seen)
+            others[..., k, -1] = shift - np.vecdot(weights, intercept[..., given])
         return mixing, others
 
     def _residuals(self, gamma: Array, tau: Array, psi: Array) -> Array:
@@ -129,25 +136,25 @@ class ConditionalModel:
         found = np.ones((4, *psi.shape[:-1]))
         found[0], found[2] = 0, np.linalg.diagonal(psi)
         for k in np.unique(np.concatenate(self._given)):
-            if self._families[k] != "gaussian":
+            if copula := self._copulas[k]:
                 # The standardised columns are orthonormal, so η's moments need no rows.
                 own = gamma * (self._fixed_owner == k)
                 centre = own @ self._column_means
                 random = np.linalg.diagonal(tau) @ (self._random_owner == k)
                 variance = np.vecdot(own, own) - centre**2 + random
-                found[..., k] = discrete_errors.linear_residual(self._families[k], centre, variance)
+                found[..., k] = copula.residual(centre, variance)
         return found
 
     def _fixed_columns(self, equations: Sequence[RowEquation], k: int) -> tuple[Array, Array]:
-        """Equation k's columns, and the loadings on them of every γ, score and the constant."""
+        """Equation k's columns, and the loadings on them of every γ, proxy and the constant."""
         given, count = self._given[k], len(self._fixed_owner)
         sources = sorted((k, *given))
         columns, used = [equations[j].fixed for j in sources], np.isin(self._fixed_owner, sources)
         rows = np.flatnonzero(used).tolist()
         if len(given):
-            columns += [
-                discrete_errors.score(self._families[j], equations[j].outcome) for j in given
-            ]
+            for j in given:
+                copula, outcome = self._copulas[j], equations[j].outcome
+                columns.append(copula.proxy(outcome) if copula else outcome)
             columns.append(np.ones(len(equations[k].outcome)))
             rows += [*(count + given), count + len(equations)]
         scaling, own = _joined(columns)

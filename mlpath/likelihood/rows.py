@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mlpath.arrays import Array
+from mlpath.families import Family
 from mlpath.likelihood.batched import blocks
 from mlpath.likelihood.restriction import Restriction
 from mlpath.likelihood.scaling import (
@@ -25,8 +26,6 @@ class RowEquation:
 
     Attributes
     ----------
-    family
-        "gaussian", "logit", "probit" or "poisson".
     outcome : (N,)
         If Gaussian, the least squares residual scaled to a variance of order one.
     fixed : (p, N)
@@ -35,7 +34,7 @@ class RowEquation:
         For each factor, (q, N) columns of unit mean square; q may be zero.
     """
 
-    family: str
+    family: Family
     outcome: Array
     fixed: Array
     random: tuple[Array, ...]
@@ -77,7 +76,7 @@ class RowSystem:
 class RawEquation:
     """An equation on the data's scale: (p + 1, N) `columns` end in the outcome."""
 
-    family: str
+    family: Family
     columns: Array
     random: tuple[Array, ...]
 
@@ -96,7 +95,7 @@ def standardise(
         root, floor = _root(equation.columns)
         estimated = (k, k) in space.errors
         require_independent(root, floor if estimated else np.append(floor[:-1], -1), k, None)
-        standardisers.append(standardiser(root, rows, equation.family == "gaussian", estimated))
+        standardisers.append(standardiser(root, rows, equation.family.normal_errors, estimated))
         columns, random = standardisers[-1].T @ equation.columns, []
         for f, design in enumerate(equation.random):
             whiteners[f].append(whitener(*_root(design), rows, space, firsts[f], (k, f)))

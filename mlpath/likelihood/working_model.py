@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from mlpath.arrays import Array
-from mlpath.families.discrete import FAMILIES
+from mlpath.families import GAUSSIAN
 from mlpath.likelihood.rows import RowEquation, RowSystem
 from mlpath.likelihood.sparse import SeveralFactors
 from mlpath.optimise.objective import Dependence, Evaluation, LinearEvaluation
@@ -47,9 +47,9 @@ def _by_equation(values: Array, columns: list[Array]) -> list[Array]:
 
 def _weighted(equation: RowEquation, eta: Array) -> RowEquation:
     """The equation with its rows scaled to an error variance of 1."""
-    if equation.family == "gaussian":
+    if equation.family.normal_errors:
         return equation
-    score, weight, _ = FAMILIES[equation.family].expansion(equation.outcome, eta)
+    score, weight, _ = equation.family.derivatives(equation.outcome, eta)
     scale = np.sqrt(np.maximum(weight, _LEAST_WEIGHT))
     random = tuple(columns * scale for columns in equation.random)
-    return RowEquation("gaussian", score / scale + scale * eta, equation.fixed * scale, random)
+    return RowEquation(GAUSSIAN, score / scale + scale * eta, equation.fixed * scale, random)

@@ -14,7 +14,7 @@ import pandas as pd
 from scipy import sparse
 
 from mlpath.arrays import Array
-from mlpath.families.discrete import FAMILIES
+from mlpath.families import Family
 from mlpath.likelihood import batched
 from mlpath.likelihood.scaling import triangular_root
 
@@ -29,18 +29,17 @@ _UNINFORMED = 1e-11
 class Response:
     """An outcome on N rows, with its family and, if Gaussian, each row's precision."""
 
-    family: str
+    family: Family
     values: Array
     precision: Array
 
     def at(self, rows: Array) -> "Response":
         return Response(self.family, self.values[rows], self.precision[rows])
 
-    def expansion(self, eta: Array) -> tuple[Array, Array]:
+    def derivatives(self, eta: Array) -> tuple[Array, Array]:
         """Each row's score and weight."""
-        if self.family == "gaussian":
-            return self.precision * (self.values - eta), self.precision
-        return FAMILIES[self.family].expansion(self.values, eta)[:2]
+        score, weight, _ = self.family.derivatives(self.values, eta)
+        return self.precision * score, self.precision * weight
 
 
 @dataclass(frozen=True)
@@ -75,7 +74,7 @@ def regress(
     whitened, root, inverse, scales = _whiten(columns, absorbed)
     eta, coefficients = np.zeros(len(blocks)), np.zeros((len(columns), count))
     moving, rows = np.ones(count, dtype=bool), np.arange(len(blocks))
-    linear = response.family == "gaussian"
+    linear = response.family.normal_errors
     for _ in range(1 if linear else _STEPS):
         own, codes = response.at(rows), blocks[rows]
         intercepts = None if absorbed is None else absorbed[rows]
@@ -131,7 +130,7 @@ class _Step:
         count: int,
         absorbed: Array | None,
     ) -> None:
-        self.score, self.weight = response.expansion(eta)
+        self.score, self.weight = response.derivatives(eta)
         self._blocks, self._count, self._absorbed = blocks, count, absorbed
         if absorbed is not None:
             columns = columns - _means(columns, self.weight, absorbed)
@@ -167,7 +166,7 @@ class _Step:
 
 def _lengths(response: Response, eta: Array, moves: Array, blocks: Array, count: int) -> Array:
     """Each block's step length, halved until its likelihood does not fall."""
-    family, lengths = FAMILIES[response.family], np.ones(count)
+    family, lengths = response.family, np.ones(count)
     before = np.bincount(blocks, family.log_kernel(response.values, eta), count)
     for _ in range(_HALVINGS):
         after = family.log_kernel(response.values, eta + moves * lengths[blocks])

@@ -9,10 +9,8 @@ from mlpath.arrays import Array
 from mlpath.data.grouping import Grouping
 from mlpath.design.problem import certain_sides, regressor_values
 from mlpath.design.record import Design
-from mlpath.families.discrete import FAMILIES
 from mlpath.pooling.least_squares import Clusters, LeastSquares, OwnCoefficient
 from mlpath.pooling.regressions import Regressions, Response, clustered_variance, regress
-from mlpath.specification.arguments import GAUSSIAN
 from mlpath.specification.group_level import unit_columns, units_of
 from mlpath.specification.layout import Interaction, Regressor
 from mlpath.specification.submodels import require_room_for_own_fits
@@ -137,9 +135,7 @@ def _response(design: Design, k: int, columns: Columns) -> tuple[Response, Array
 
 def _with_finite_intercept(response: Response, groups: Array) -> Array:
     """The rows, but for those of groups with no events or only events."""
-    if response.family == GAUSSIAN:
-        return np.arange(len(groups))
-    sides = FAMILIES[response.family].limit_side(response.values)
+    sides = response.family.separation_side(response.values)
     return np.flatnonzero((np.abs(np.bincount(groups, sides)) < np.bincount(groups))[groups])
 
 

@@ -13,10 +13,8 @@ from mlpath.design.predictor import (
     with_values,
 )
 from mlpath.errors import FormulaError
-from mlpath.families.responses import mean_response
 from mlpath.fitting import Fit
 from mlpath.prediction.new_data import NewData
-from mlpath.specification.arguments import GAUSSIAN
 
 
 def predict(
@@ -61,7 +59,7 @@ def _respond(fit: Fit, k: int, frame: PredictionRows, effects: Effects) -> tuple
     eta = linear_predictor(design, k, frame, estimates.gamma, effects)
     if outcome.deviation:
         eta = eta + frame.known(design.centres.by_group[outcome.name,])
-    if outcome.family == GAUSSIAN:
+    if outcome.family.normal_errors:
         return eta, eta
     spread = unresolved_variance(design, k, frame, estimates.tau, effects)
-    return eta, mean_response(outcome.family, eta, spread)
+    return eta, outcome.family.marginal_mean(eta, spread)

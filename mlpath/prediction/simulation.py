@@ -11,17 +11,13 @@ from mlpath.data.tables import plain
 from mlpath.design.predictor import PredictionRows, centres_on, linear_predictor, with_values
 from mlpath.design.record import Design
 from mlpath.design.scenario import altered
-from mlpath.errors import DataError, FormulaError
+from mlpath.errors import FormulaError
 from mlpath.fitting.estimates import Estimates
 from mlpath.formula.expressions import Lag
-from mlpath.likelihood import discrete_errors
+from mlpath.likelihood.correlated_errors import conditioning_sets
 from mlpath.optimise.variances import matrix_root
-from mlpath.specification.arguments import GAUSSIAN
 from mlpath.specification.group_level import units_of
 from mlpath.terms.columns import Columns, EncodedColumn
-
-# Past this, a count is no longer exact as a float.
-_LARGEST_LOG_COUNT = 36
 
 
 def simulate(design: Design, estimates: Estimates, rng: np.random.Generator) -> dict[str, Array]:
@@ -45,16 +41,8 @@ def simulate(design: Design, estimates: Estimates, rng: np.random.Generator) -> 
             ]
 
     def draw(k: int, frame: PredictionRows, rows: Array | slice) -> Array:
-        eta, family = (
-            linear_predictor(design, k, frame, estimates.gamma, effects),
-            layout.outcomes[k].family,
-        )
-        if family == "poisson" and eta.max() > _LARGEST_LOG_COUNT:
-            name = layout.outcomes[k].name
-            raise DataError(
-                f"The simulated counts of '{name}' explode. A count that feeds back needs its "
-                f"logarithm, as in np.log1p(lag({name}))."
-            )
+        eta = linear_predictor(design, k, frame, estimates.gamma, effects)
+        layout.outcomes[k].family.check_predictor(layout.outcomes[k].name, eta)
         return outcome_from(design, k, eta, errors[:, rows], estimates.psi)
 
     order, outcomes = design.graph.order, {}
@@ -79,19 +67,19 @@ def simulate(design: Design, estimates: Estimates, rng: np.random.Generator) -> 
 def outcome_from(design: Design, k: int, eta: Array, errors: Array, psi: Array) -> Array:
     """Equation k's (..., n) outcomes, from its linear predictor and every equation's errors.
 
-    The (..., K, n) `errors` are N(0, Ψ). A binary or count equation's is a standard normal deviate.
+    The (..., K, n) `errors` are N(0, Ψ). One that is not normal has a standard normal deviate.
     """
     layout, own = design.layout, errors[..., k, :]
     outcome = layout.outcomes[k]
-    if outcome.family == GAUSSIAN:
-        return eta + own
-    given = discrete_errors.conditioning_sets([o.family for o in layout.outcomes], layout.space)[k]
+    if (copula := outcome.family.copula) is None:
+        return outcome.family.draw(eta, own)
+    given = conditioning_sets([o.family for o in layout.outcomes], layout.space)[k]
     covariances = psi[..., given, k, None]
     slopes = np.linalg.solve(psi[..., given[:, None], given], covariances)
     shared = np.sum(slopes * errors[..., given, :], axis=-2)
     share = np.sum(slopes * covariances, axis=-2)
     mean = design.centres.overall[outcome.name,]
-    return discrete_errors.realise(outcome.family, eta, shared, own - shared, share, mean)
+    return copula.draw(eta, shared, own - shared, share, mean)
 
 
 def columns_with(design: Design, outcomes: Mapping[str, Array]) -> Columns:

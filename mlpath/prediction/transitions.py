@@ -5,11 +5,9 @@ import numpy as np
 from mlpath.arrays import Array
 from mlpath.design.predictor import PredictionRows, linear_predictor, unresolved_variance
 from mlpath.design.scenario import altered, inputs_of
-from mlpath.families.responses import mean_response
 from mlpath.fitting import Fit
 from mlpath.formula.expressions import Lag
 from mlpath.specification import needs
-from mlpath.specification.arguments import BINARY
 from mlpath.specification.needs import Need
 
 
@@ -29,7 +27,7 @@ def event_probabilities(fit: Fit, k: int, by_group: bool) -> Array:
         for source in expression.inputs
         if source == Lag(source.text, outcome.name, 1)
     ]
-    if outcome.family not in BINARY or not used & set(lags):
+    if not outcome.family.binary or not used & set(lags):
         subject = f"A transition matrix from lag({outcome.name})"
         raise needs.TRANSITIONS.refusal(Need.LAGGED_STATE, subject)
     effects = {name: each.mean for name, each in fit.effects.items()} if by_group else {}
@@ -44,6 +42,6 @@ def event_probabilities(fit: Fit, k: int, by_group: bool) -> Array:
         )
         eta = linear_predictor(design, k, frame, fit.estimates.gamma, effects)
         spread = unresolved_variance(design, k, frame, fit.estimates.tau, effects)
-        chance = mean_response(outcome.family, eta, spread)
+        chance = outcome.family.marginal_mean(eta, spread)
         chances.append(design.rows.groups.means(chance) if by_group else chance.mean())
     return np.array(chances).T

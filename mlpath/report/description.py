@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from mlpath.arrays import Array
 from mlpath.data.sample import MissingCounts
 from mlpath.design.record import Design
-from mlpath.specification.arguments import GAUSSIAN
 
 
 def counted(count: int, noun: str) -> str:
@@ -20,7 +19,7 @@ def model_facts(design: Design) -> list[tuple[str, str]]:
     specification, layout = design.specification, design.layout
     equations = specification.system.equations
     typed = [
-        equation.text + ("" if outcome.family == GAUSSIAN else f"  [{outcome.family}]")
+        equation.text + "".join(f"  [{tag}]" for tag in outcome.family.tags)
         for equation, outcome in zip(equations, layout.outcomes, strict=True)
         if not equation.group_level
     ]

@@ -6,7 +6,6 @@ from mlpath.arrays import Array
 from mlpath.fitting import Fit
 from mlpath.inference.contrasts import t_test
 from mlpath.report.document import Table, fixed, number, probability
-from mlpath.specification.arguments import BINARY, GAUSSIAN
 
 
 def equation_tables(fit: Fit) -> list[Table]:
@@ -47,10 +46,9 @@ def _equation_table(fit: Fit, k: int, means: dict[int, tuple[str, Array]]) -> Ta
     }
     if not use_t:
         del columns["df"]
-    if outcome.family in ("logit", "poisson"):
-        ratio = "odds ratio" if outcome.family in BINARY else "rate ratio"
+    if ratio := outcome.family.ratio:
         columns[ratio] = map(number, np.exp(np.minimum(test.estimate, 700)))
     rows = list(zip((name for name, _ in named), *columns.values(), strict=True))
     kind = "Group-level equation" if outcome.group_level else "Equation"
-    link = "" if outcome.family == GAUSSIAN else f" ({outcome.family})"
+    link = "".join(f" ({tag})" for tag in outcome.family.tags)
     return Table(f"{kind} for {outcome.name}{link}", ["", *columns], rows)

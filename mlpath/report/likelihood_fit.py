@@ -12,7 +12,6 @@ from mlpath.inference.variance_tests import variance_tests
 from mlpath.report.description import counted, design_notes, model_facts, sample_facts
 from mlpath.report.document import Document, Table, fixed, number, probability
 from mlpath.report.equations import averages, equation_tables
-from mlpath.specification.arguments import GAUSSIAN
 
 _METHODS = {"newton": "Newton's method", "em": "EM", "igls": "IGLS"}
 _STANDARD_ERRORS = {
@@ -72,7 +71,7 @@ def _fit_facts(fit: Fit) -> list[tuple[str, str]]:
     method = f"{'REML' if fit.options.reml else 'ML'} by {_METHODS[fit.options.method]}, "
     method += f"converged in {steps}" if fit.estimates.converged else f"stopped after {steps}"
     outcomes = fit.design.layout.outcomes
-    if any(outcomes[r.equation].family != GAUSSIAN for r in fit.design.layout.all_random):
+    if any(not outcomes[r.equation].family.normal_errors for r in fit.design.layout.all_random):
         method += f"; {_integration(fit)}"
     criteria = Criteria.of(fit)
     likelihood = f"{'restricted ' * fit.options.reml}log-likelihood {criteria.llf:.3f}"

@@ -11,7 +11,6 @@ from mlpath.effects.contextual import between_paths
 from mlpath.fitting import Fit
 from mlpath.fitting.record import BetweenPath
 from mlpath.inference.contrasts import coefficient_tests, t_test
-from mlpath.specification.arguments import GAUSSIAN
 from mlpath.specification.layout import Interaction, Layout
 
 _STARRED_BELOW = 0.05
@@ -93,9 +92,8 @@ def path_graph(fit: Fit) -> PathGraph:
                     source, names[k], _starred(*average), spread, between=across
                 )
                 derived |= dict.fromkeys(_derivations(design, r.within))
-        family = layout.outcomes[k].family
         variables[names[k]] = (
-            *([] if family == GAUSSIAN else [family]),
+            *layout.outcomes[k].family.tags,
             *_spreads(layout, tau, k, ()),
         )
     arrows, group_arrows, moderations = [*paths.values(), *derived], [], []

@@ -6,15 +6,7 @@ from mlpath.design.record import Design
 from mlpath.report.description import centring_facts, design_notes, labelled, sample_facts
 from mlpath.report.document import Document
 from mlpath.report.summary import Summary
-from mlpath.specification.arguments import GAUSSIAN
 from mlpath.specification.layout import Interaction, Layout, Regressor
-
-_LINKED = {
-    GAUSSIAN: "{}",
-    "logit": "logit P({})",
-    "probit": "probit P({})",
-    "poisson": "log E({})",
-}
 
 
 def describe_model(design: Design) -> Summary:
@@ -61,8 +53,8 @@ def _level_one(layout: Layout, k: int) -> str:
     terms = [
         _times(f"b{row}", r.within) for row, r in enumerate(layout.coefficients) if r.equation == k
     ]
-    errors = [f"e[{outcome.name}]"] if outcome.family == GAUSSIAN else []
-    left = "{0} - group_mean({0})" if outcome.deviation else _LINKED[outcome.family]
+    errors = [f"e[{outcome.name}]"] if outcome.family.normal_errors else []
+    left = "{0} - group_mean({0})" if outcome.deviation else outcome.family.left_side
     return _equation(left.format(outcome.name), terms + errors)
 
 

@@ -9,14 +9,12 @@ import pandas as pd
 from scipy import special
 
 from mlpath.arrays import Array
-from mlpath.families.discrete import FAMILIES
 from mlpath.fitting import Fit
 from mlpath.fitting.group_fits import log_deviation, mahalanobis, posterior_distance
 from mlpath.inference.variance_tests import group_squares
 from mlpath.likelihood import batched
 from mlpath.likelihood.moments.two_level import TwoLevelPoint
 from mlpath.residuals.variables import group_variables, id_columns, row_variables
-from mlpath.specification.arguments import GAUSSIAN
 from mlpath.specification.layout import Layout, Regressor
 
 # A column's name, label and values.
@@ -35,7 +33,7 @@ def level1(fit: Fit, keep: Sequence[str]) -> Labelled:
     ids, keys = id_columns(sample.groups.labels)
     columns: list[Column] = [("l2id", sample.groups.name, ids.take(sample.groups.codes))]
     for k in layout.individual:
-        name, family, end = layout.outcomes[k].name, layout.outcomes[k].family, _suffix(layout, k)
+        name, end = layout.outcomes[k].name, _suffix(layout, k)
         columns.append(
             (f"l1resid{end}", f"Residual of {name}", design.columns.product((name,)) - fitted[name])
         )
@@ -44,7 +42,7 @@ def level1(fit: Fit, keep: Sequence[str]) -> Labelled:
             (
                 f"sigma{end}",
                 f"Error standard deviation of {name}",
-                _sigma(fit, k, family, fitted[name]),
+                _sigma(fit, k, fitted[name]),
             )
         )
     variables = {name: key.take(sample.groups.codes) for name, key in keys.items()}
@@ -95,11 +93,11 @@ def chi_square_quantiles(count: int, freedom: int) -> Array:
     return 2 * special.gammaincinv(freedom / 2, (np.arange(count) + 0.5) / max(count, 1))
 
 
-def _sigma(fit: Fit, k: int, family: str, fitted: Array) -> Array:
-    if family != GAUSSIAN:
-        return np.sqrt(FAMILIES[family].variance(fitted))
+def _sigma(fit: Fit, k: int, fitted: Array) -> Array:
+    """Each row's standard deviation, given its fitted value."""
+    variance = fit.estimates.psi[k, k] * fit.design.layout.outcomes[k].family.variance(fitted)
     weights = fit.design.columns.weights
-    return np.sqrt(fit.estimates.psi[k, k] / (np.ones(len(fitted)) if weights is None else weights))
+    return np.sqrt(variance if weights is None else variance / weights)
 
 
 def _log_deviations(fit: Fit) -> Iterator[Column]:

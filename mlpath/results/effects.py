@@ -17,7 +17,6 @@ from mlpath.formula.names import find
 from mlpath.prediction.transitions import event_probabilities
 from mlpath.report.effects import EffectsTable, effects_table
 from mlpath.results.base import ResultsBase, require_alpha
-from mlpath.specification.arguments import GAUSSIAN
 
 
 class Effects(ResultsBase):
@@ -207,7 +206,7 @@ class Effects(ResultsBase):
         DataFrame
             `odds_ratio`, `lower`, `upper` and `pvalue`.
         """
-        logit = [self._layout.outcomes[r.equation].family == "logit" for r in self._layout.params]
+        logit = [self._layout.outcomes[r.equation].family.log_odds for r in self._layout.params]
         if not any(logit):
             raise FormulaError("Odds ratios need a logit equation.")
         table = self.coefficients(alpha)[logit]
@@ -233,10 +232,10 @@ class Effects(ResultsBase):
         """
         design = self._fit.design
         places = {each.name: k for k, each in enumerate(design.layout.outcomes)}
-        discrete = [each.name for each in design.layout.outcomes if each.family != GAUSSIAN]
-        if outcome is None and len(discrete) != 1:
+        binary = [each.name for each in design.layout.outcomes if each.family.binary]
+        if outcome is None and len(binary) != 1:
             raise FormulaError("Name the binary outcome whose transitions are meant.")
-        k = find(discrete[0] if outcome is None else outcome, places, "outcome")
+        k = find(binary[0] if outcome is None else outcome, places, "outcome")
         chances = event_probabilities(self._fit, k, by_group).ravel()
         states = pd.Index(design.events.get(design.layout.outcomes[k].name, [0, 1]))
         index = states.rename("from")

@@ -11,7 +11,6 @@ from mlpath.arrays import Array
 from mlpath.fitting import Fit
 from mlpath.inference.variance_intervals import correlations
 from mlpath.results.base import ResultsBase
-from mlpath.specification.arguments import GAUSSIAN
 from mlpath.specification.layout import Regressor
 
 
@@ -115,7 +114,7 @@ class Groups(ResultsBase):
     @property
     def _with_errors(self) -> tuple[list[int], pd.Index]:
         outcomes = self._layout.outcomes
-        places = [k for k, outcome in enumerate(outcomes) if outcome.family == GAUSSIAN]
+        places = [k for k, outcome in enumerate(outcomes) if outcome.family.normal_errors]
         return places, pd.Index([outcomes[k].name for k in places], dtype="str")
 
     @property

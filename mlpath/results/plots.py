@@ -17,7 +17,6 @@ from mlpath.results.base import ResultsBase, require_alpha
 from mlpath.results.effects import effect_table
 from mlpath.results.groups import FactorResults
 from mlpath.results.pooling import pooling_by_group
-from mlpath.specification.arguments import GAUSSIAN
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -208,7 +207,7 @@ class Plots(ResultsBase):
             first = 1 + 3 * list(outcomes).index(name)
             errors, fitted, sigma = table.iloc[:, first : first + 3].to_numpy().T
             residuals = np.divide(errors, sigma, out=np.zeros(len(errors)), where=sigma > 0)
-            usual = ["fitted", "qq"] if outcomes[name].family == GAUSSIAN else ["fitted"]
+            usual = ["fitted", "qq"] if outcomes[name].family.normal_errors else ["fitted"]
             plots += [(name, each, fitted, residuals) for each in ([kind] if kind else usual)]
         return draw_residuals(plots, ax)
 

@@ -6,18 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from mlpath.errors import FormulaError, listing, require_choice
+from mlpath.families import GAUSSIAN, Family, find_family
 from mlpath.formula.names import find
 from mlpath.formula.system import System
-
-GAUSSIAN = "gaussian"
-BINARY = ("logit", "probit")
-_FAMILIES = (GAUSSIAN, *BINARY, "poisson")
-_STATSMODELS = {
-    ("Gaussian", "Identity"): GAUSSIAN,
-    ("Binomial", "Logit"): "logit",
-    ("Binomial", "Probit"): "probit",
-    ("Poisson", "Log"): "poisson",
-}
 
 
 @dataclass(frozen=True)
@@ -46,20 +37,20 @@ class Specification:
                 raise FormulaError(f"{argument} must be the name of a column.")
 
     @cached_property
-    def families(self) -> tuple[str, ...]:
+    def families(self) -> tuple[Family, ...]:
         """Each equation's family."""
         equations = self.system.equations
         places = {e.name: k for k, e in enumerate(equations) if not e.group_level}
         chosen = self.family
         if isinstance(chosen, str):
-            if len(places) > 1 and chosen != GAUSSIAN:
+            if len(places) > 1 and not find_family(chosen).normal_errors:
                 raise FormulaError(
                     "With several equations, say whose family is meant: "
                     f"family={{outcome: {chosen!r}}}, for any of {listing(places)}."
                 )
             chosen = dict.fromkeys(places, chosen)
         by_place = {find(name, places, "equation, for family, of"): f for name, f in chosen.items()}
-        return tuple(by_place.get(k, GAUSSIAN) for k in range(len(equations)))
+        return tuple(find_family(by_place.get(k, GAUSSIAN.name)) for k in range(len(equations)))
 
 
 def family_names(family: Any) -> str | dict[str, str]:
@@ -67,16 +58,5 @@ def family_names(family: Any) -> str | dict[str, str]:
     if family is None:
         return {}
     if isinstance(family, Mapping):
-        return {outcome: _family_name(each) for outcome, each in family.items()}
-    return _family_name(family)
-
-
-def _family_name(family: Any) -> str:
-    if isinstance(family, type) and hasattr(family, "links"):
-        family = family()
-    if hasattr(family, "link"):
-        kind = type(family).__name__, type(family.link).__name__.capitalize()
-        family = _STATSMODELS.get(kind, "{} with the {} link".format(*kind))
-    family = {"binomial": "logit"}.get(family, family) if isinstance(family, str) else family
-    require_choice("family", family, _FAMILIES)
-    return family
+        return {outcome: find_family(each).name for outcome, each in family.items()}
+    return find_family(family).name

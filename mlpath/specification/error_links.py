@@ -9,7 +9,7 @@ from mlpath.arrays import Array
 from mlpath.errors import FormulaError, listing
 from mlpath.formula.system import System
 from mlpath.specification import needs
-from mlpath.specification.arguments import GAUSSIAN, Specification
+from mlpath.specification.arguments import Specification
 from mlpath.specification.layout import Layout
 from mlpath.specification.needs import Need
 
@@ -36,7 +36,7 @@ def _unordered_pairs(layout: Layout, system: System) -> list[tuple[int, int]]:
     for k in layout.individual[1:]:
         for j in sorted(set(range(k)) - system.ancestors(k)):
             first, second = layout.outcomes[j], layout.outcomes[k]
-            gaussian = first.family == second.family == GAUSSIAN
+            gaussian = first.family.normal_errors and second.family.normal_errors
             # Without lags, a discrete outcome's paths are unbiased as they are, and far quicker.
             if (gaussian or system.lagged_outcomes) and first.deviation == second.deviation:
                 pairs.append((k, j))
@@ -55,8 +55,8 @@ def require_identified_errors(layout: Layout, system: System) -> None:
     """Refuse error covariances that the data cannot tell from the paths."""
     equations = system.equations
     for k, j in layout.error_pairs:
-        families = layout.outcomes[k].family, layout.outcomes[j].family
-        if GAUSSIAN not in families and equations[k].reads(equations[j]):
+        normal = any(layout.outcomes[each].family.normal_errors for each in (k, j))
+        if not normal and equations[k].reads(equations[j]):
             line = f"'{equations[j].name} ~~ {equations[k].name}'"
             raise needs.ERROR_LINK.refusal(Need.NO_DISCRETE_PATH, line)
     if layout.error_pairs and not _identified(layout, system, layout.error_pairs):

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from mlpath.families import GAUSSIAN, Family
 from mlpath.formula.names import coefficient_name
 from mlpath.optimise.variances import VarianceParameters
-from mlpath.specification.arguments import GAUSSIAN
 from mlpath.specification.constraints import Constraint
 from mlpath.specification.parameters import (
     ParameterTable,
@@ -85,7 +85,7 @@ class Outcome:
     """
 
     name: str
-    family: str = GAUSSIAN
+    family: Family = GAUSSIAN
     group_level: bool = False
     deviation: bool = False
     known: bool = False
@@ -154,7 +154,7 @@ class Layout:
 
     @property
     def gaussian(self) -> bool:
-        return all(outcome.family == GAUSSIAN for outcome in self.outcomes)
+        return all(outcome.family.normal_errors for outcome in self.outcomes)
 
     @property
     def moments_suffice(self) -> bool:
@@ -236,7 +236,7 @@ class Layout:
     @cached_property
     def space(self) -> VarianceParameters:
         variances = [
-            (k, k) for k, o in enumerate(self.outcomes) if o.family == GAUSSIAN and not o.known
+            (k, k) for k, o in enumerate(self.outcomes) if o.family.normal_errors and not o.known
         ]
         sizes = tuple(map(len, self.random.values()))
         return VarianceParameters(

@@ -42,7 +42,7 @@ def traits(layout: Layout) -> Traits:
     outcomes = layout.outcomes
     return {
         Need.GAUSSIAN: layout.gaussian,
-        Need.LOGIT: any(outcome.family == "logit" for outcome in outcomes),
+        Need.LOGIT: any(outcome.family.log_odds for outcome in outcomes),
         Need.ONE_EQUATION: len(layout.individual) <= 1,
         Need.LEVEL_1: len(layout.individual) == len(outcomes),
         Need.ONE_FACTOR: len(layout.random) == 1,

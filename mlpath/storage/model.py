@@ -1,5 +1,6 @@
 """The compiled model as a record: its equations, their columns, and what is random."""
 
+from mlpath.families import find_family
 from mlpath.specification.layout import CentredInteraction, Layout, Outcome, Regressor, Stored
 from mlpath.storage.values import Record
 
@@ -89,7 +90,7 @@ def _read_regressor(record: Record) -> Regressor:
 def _write_equation(outcome: Outcome) -> Record:
     return Record(
         outcome=outcome.name,
-        family=outcome.family,
+        family=outcome.family.name,
         among_groups=outcome.group_level,
         deviation_scores=outcome.deviation,
         known_variance=outcome.known,
@@ -108,7 +109,7 @@ def _write_equation(outcome: Outcome) -> Record:
 def _read_equation(record: Record) -> Outcome:
     return Outcome(
         name=record["outcome"],
-        family=record["family"],
+        family=find_family(record["family"]),
         group_level=record["among_groups"],
         deviation=record["deviation_scores"],
         known=record["known_variance"],

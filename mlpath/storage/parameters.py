@@ -11,6 +11,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from mlpath.arrays import Array
+from mlpath.families import find_family
 from mlpath.storage.values import Record
 
 # By role, which of γ, τ and Ψ holds a parameter.
@@ -46,7 +47,7 @@ def _random_effects(model: Record) -> Iterator[Record]:
 def _errors(model: Record) -> Iterator[Record]:
     names = [equation["outcome"] for equation in model["equations"]]
     for k, equation in enumerate(model["equations"]):
-        free = equation["family"] == "gaussian" and not equation["known_variance"]
+        free = find_family(equation["family"]).normal_errors and not equation["known_variance"]
         yield Record(label=names[k], role="error_variance", factor=None, place=[k, k], free=free)
     for j, k in map(sorted, model["correlated_errors"]):
         label = f"{names[j]} ~~ {names[k]}"

@@ -49,7 +49,7 @@ from mlpath.design.record import Design
 from mlpath.errors import FormulaError
 from mlpath.formula.expressions import Expression, GroupStatistic
 from mlpath.likelihood.moments.sums import Moments
-from mlpath.specification.arguments import GAUSSIAN, Specification
+from mlpath.specification.arguments import Specification
 from mlpath.terms.evaluator import Evaluator, TransformState, statistic_of
 
 _MERGED_AT_ONCE = 4
@@ -193,7 +193,7 @@ def _require_supported(specification: Specification, groups: Any, table: Table) 
     keys |= set() if groups is None else {key_columns(groups, table)}
     if len(keys) > 1:
         _refuse("Several grouping factors need all rows together", "Keep one")
-    if set(specification.families) != {GAUSSIAN}:
+    if not all(family.normal_errors for family in specification.families):
         _refuse("A non-Gaussian equation needs its rows at every step")
     if lags_of(system.expressions):
         # A stored lag of an outcome would be fitted without its initial conditions.

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from mlpath.arrays import Array
-from mlpath.families.discrete import Family
+from mlpath.families import Family
 from mlpath.likelihood.generalized.approximation import Approximation, Grid
 from mlpath.likelihood.generalized.expansion import Expansion
 from mlpath.likelihood.generalized.hessians import (
@@ -175,9 +175,9 @@ def _regression(outcome: Array, fixed: Array, family: Family | None) -> Array:
     """Least squares, or for a non-Gaussian outcome its first two reweightings."""
     if family is None:
         return np.linalg.lstsq(fixed @ fixed.T, fixed @ outcome)[0]
-    eta = family.link((outcome + (outcome.sum() + 0.5) / (len(outcome) + 1)) / 2)
+    eta = family.start(outcome)
     for _ in range(2):
-        score, weight, _ = family.expansion(outcome, eta)
+        score, weight, _ = family.derivatives(outcome, eta)
         gamma = np.linalg.lstsq((fixed * weight) @ fixed.T, fixed @ (weight * eta + score))[0]
         eta = gamma @ fixed
     return gamma

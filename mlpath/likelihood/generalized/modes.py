@@ -90,7 +90,7 @@ class Mode:
             rows = cells.outcomes[k], self.eta[k]
             self.log_kernels[k] = family.log_kernel(*rows)
             if sites is None:
-                self.scores[k], self.weights[k], self.weight_slopes[k] = family.expansion(*rows)
+                self.scores[k], self.weights[k], self.weight_slopes[k] = family.derivatives(*rows)
             else:
                 self.scores[k], self.weights[k] = sites[0, k] - sites[1, k] * rows[1], sites[1, k]
         terms = np.array([model.constant, squares, -2 * self.log_kernels.sum(), dual @ effects])

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.optimize import linprog
 
 from mlpath.arrays import Array
-from mlpath.families.discrete import FAMILIES
+from mlpath.families import Family
 
 _FIRST_ROWS = 200
 _ROWS_PER_COLUMN = 10
@@ -18,7 +18,7 @@ _TOLERANCE = 1e-8
 _SOLVER_OPTIONS = {"primal_feasibility_tolerance": 1e-9}
 
 
-def separated(outcome: Array, fixed: Array, family: str) -> Array | None:
+def separated(outcome: Array, fixed: Array, family: Family) -> Array | None:
     """A direction in γ along which the fit improves without end, or None if there is none.
 
     Parameters
@@ -33,7 +33,7 @@ def separated(outcome: Array, fixed: Array, family: str) -> Array | None:
         Its largest entry is ±1. Entries are zero exactly for the columns left out, and none of
         the others can be spared.
     """
-    sides = FAMILIES[family].limit_side(outcome)
+    sides = family.separation_side(outcome)
     if not sides.any() or not len(fixed):
         return None
     search, used = _Search(sides, fixed), np.ones(len(fixed), bool)

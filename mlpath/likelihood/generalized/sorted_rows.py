@@ -13,7 +13,6 @@ from scipy import sparse
 
 from mlpath.arrays import Array
 from mlpath.errors import DataError
-from mlpath.families.discrete import FAMILIES
 from mlpath.likelihood.rows import RowSystem
 from mlpath.likelihood.sparse.tree import MAX_CROSSED_EFFECTS, check_tiers, find_tiers
 
@@ -93,9 +92,8 @@ class SortedRows:
         ends = np.cumsum([space.variances, *map(len, self.fixed)]).tolist()
         self.gamma_parts = [slice(*pair) for pair in pairwise(ends)]
         self.space = replace(space, unconstrained=ends[-1] - ends[0])
-        names = [equation.family for equation in equations]
-        self.families = {k: FAMILIES[name] for k, name in enumerate(names) if name != "gaussian"}
-        self.gaussian = [k for k in range(len(names)) if k not in self.families]
+        self.families = {k: e.family for k, e in enumerate(equations) if not e.family.normal_errors}
+        self.gaussian = [k for k, e in enumerate(equations) if e.family.normal_errors]
         self.log_constant = sum(
             family.log_constant(self.outcomes[k]) for k, family in self.families.items()
         )
