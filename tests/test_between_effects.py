@@ -83,8 +83,19 @@ def test_between_effects_are_refused_where_they_are_not_identified(data):
     centred = data.assign(x=data["x"] - data.groupby("g")["x"].transform("mean"))
     with pytest.raises(mlpath.DataError, match="same mean in every group"):
         fit(centred).effects("x", "y", level="between")
-    with pytest.raises(mlpath.FormulaError, match="no product of paths"):
-        build(data, ["m ~ x", "y ~ m * x + (1 | g)"]).fit().effects("x", "y", level="between")
+    with pytest.raises(mlpath.DataError, match="next to no variance"):
+        fit(data).effects("x", "y", level="between")
+
+
+def test_a_product_with_a_latent_cause_is_refused_with_a_remedy(confounded):
+    data = confounded.head(1000).assign(v=lambda d: d["y"] + d["z"])
+    formula = ["m ~ x + (1 | g)", "y ~ m * x + (1 | g)", "v ~ y + (1 | g)"]
+    with pytest.raises(mlpath.FormulaError, match=r"Put group_mean\(x\) in the model"):
+        fit(data, formula).effects("x", "v", level="between")
+    table = fit(data, [f"{formula[0]} + group_mean(x)", *formula[1:]]).effects(
+        "x", "v", level="between"
+    )
+    assert table.loc["total", "lower"] > 0
 
 
 @pytest.fixture(scope="module")

@@ -183,7 +183,6 @@ class Revision:
                 members.items(), key=lambda item: (number[item[0].equation], bool(item[0].within))
             )
             for factor, members in self.random.items()
-            if members or factor == design.layout.groups
         }
         means = {p: self.means[p] for r in params for p in r.between if p in self.means}
         layout = replace(

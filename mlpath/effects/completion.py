@@ -41,7 +41,7 @@ def within_model(given: Fit, end: int) -> Fit:
         (k, factor)
         for factor in factors
         for k in revision.individual
-        if factor not in outer and _mixing(revision, k, factor)
+        if factor not in outer and _needing_means(revision, k, factor, between=False)
     ]
 
     def revise() -> None:
@@ -128,34 +128,36 @@ def _with_ancestors(design: Design, ends: Iterable[int]) -> set[int]:
     return {k for end in ends for k in (end, *design.graph.ancestors(end, over_time=True))}
 
 
-def _mixing(revision: Revision, k: int, factor: str) -> list[Regressor]:
-    """An equation's terms whose paths would mix a factor's groups with the rows inside them.
+def _needing_means(revision: Revision, k: int, factor: str, between: bool) -> list[Regressor]:
+    """An equation's terms that need their means in a factor's groups.
 
-    Conditioning on the initial values has seen to those that lagged outcomes drive.
+    Uncentred, a path mixes the groups with the rows inside them. Centred, it has no path `between`
+    groups. Conditioning on the initial values has seen to the terms that lagged outcomes drive.
     """
     design = revision.design
     return [
         r
         for r in revision.params
         if r.equation == k and r.within and not _is_time(design, r)
-        if not (r.centring == "group" and factor == design.layout.groups)
+        if (r.centring, factor) != ("group", design.layout.groups) or (between and not r.inner)
         if not any(design.graph.is_dynamic(design.expression_of(piece)) for piece in r.within)
     ]
 
 
 def _add_means(
-    revision: Revision, k: int, factor: str, moved: Collection[int] = ()
+    revision: Revision, k: int, factor: str, moved: Collection[int] | None = None
 ) -> list[Regressor]:
     """Put the means of an equation's predictors in its intercept.
 
     An earlier outcome needs none if the two intercepts covary, which is its latent mean's path.
+    Between groups, those that the cause has `moved` get no moderated mean either.
     Returns the terms that got none because the factor has too few levels.
     """
     design, graph = revision.design, revision.design.graph
     equations = {revision.outcomes[j].name: j for j in revision.individual if j != k}
     wanted: dict[Interaction, Regressor] = {}
     latent: list[Interaction] = []
-    for r in _mixing(revision, k, factor):
+    for r in _needing_means(revision, k, factor, between=moved is not None):
         expressions = list(map(design.expression_of, r.within))
         moderators = tuple(p for p in r.between if factor in revision.levels_of(p))
         sources = {j for each in expressions for j in graph.sources(each, over_time=True)}
@@ -167,7 +169,7 @@ def _add_means(
                 continue
             if j is not None and revision.block(factor, j) == revision.block(factor, k):
                 latent.append((mean,))
-                if j in moved:
+                if j in (moved or ()):
                     continue
             wanted[mean, *moderators] = r
     latent = list(dict.fromkeys(latent))
