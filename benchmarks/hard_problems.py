@@ -13,7 +13,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 import mlpath
 from benchmarks.peers import Case, fit_mixedlm, fit_statsmodels
 from mlpath.fitting.kernels import likelihood_of
-from mlpath.optimise.newton import damped_newton, minimise
+from mlpath.optimise.newton import minimise, newton
 
 CLOSE = 1e-4
 
@@ -58,6 +58,11 @@ def hard_problem(seed):
     bars = {y: " + ".join(x for outcome, x in random if outcome == y) for y in outcomes}
     formula = [f"{y} ~ {' + '.join(paths[y])} + ({bars[y]} | g)" for y in outcomes]
     return Case(formula, pd.DataFrame({"g": g, **columns}))
+
+
+def damped_newton(point, coordinates, iteration):
+    """Newton steps without the first scoring steps, which could leave the start's basin."""
+    return newton(point, coordinates, np.inf)
 
 
 def best_of_starts(model, starts, seed):

@@ -8,10 +8,14 @@ _SILENT_SECONDS = 2.0
 
 
 class Progress:
-    """Counts steps of some work; use it as a context manager and call `step` after each."""
+    """Counts steps of some work; use it as a context manager and call `step` after each.
 
-    def __init__(self, work: str, total: int | None = None, enabled: bool = True) -> None:
-        self._work, self._total, self._enabled = work, total, enabled
+    tqdm's own `delay` would not serve: making a bar flushes both output streams, even if it is
+    never shown, and a bootstrap starts a fit for every replicate.
+    """
+
+    def __init__(self, work: str, total: int | None = None) -> None:
+        self._work, self._total = work, total
         self._started, self._done = time.monotonic(), 0
         self._bar: Any = None
 
@@ -19,7 +23,7 @@ class Progress:
         self._done += 1
         if self._bar is not None:
             self._bar.update()
-        elif self._enabled and time.monotonic() - self._started > _SILENT_SECONDS:
+        elif time.monotonic() - self._started > _SILENT_SECONDS:
             # The plain bar also works in notebooks, and needs no widgets.
             from tqdm import tqdm
 

@@ -8,9 +8,9 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import mlpath
-from benchmarks.hard_problems import CLOSE, attempt, hard_problem
+from benchmarks.hard_problems import CLOSE, attempt, damped_newton, hard_problem
 from mlpath.fitting.kernels import likelihood_of
-from mlpath.optimise.newton import damped_newton, minimise
+from mlpath.optimise.newton import minimise
 from tests.samples import build, fit, mediation_data
 
 

@@ -11,11 +11,17 @@ from mlpath.data.sample import Variable
 from mlpath.design.record import Design
 from mlpath.formula.expressions import Expression, GroupStatistic, Name
 from mlpath.formula.names import coefficient_name
-from mlpath.specification.compiler import number_blocks
-from mlpath.specification.layout import CentredInteraction, Interaction, Outcome, Regressor
+from mlpath.likelihood.scaling import new_columns
+from mlpath.specification.layout import (
+    CentredInteraction,
+    Interaction,
+    Outcome,
+    Regressor,
+    number_blocks,
+)
 from mlpath.terms.columns import EncodedColumn
 
-# The share of a column's spread that may be left by others and still count as rounding.
+# The share of a column's variation that may be left by others and still count as rounding.
 _ROUNDING = 1e-2
 
 
@@ -126,14 +132,8 @@ class Revision:
         wanted = [each for each in dict.fromkeys(wanted) if each not in (*present, *spanned)]
         if not wanted:
             return []
-        left = np.array([self.values(each) for each in (*present, *spanned, *wanted)])
-        spreads = np.linalg.norm(left - left.mean(axis=1, keepdims=True), axis=1)
-        floors = np.maximum(_ROUNDING * spreads, 1e-9 * np.linalg.norm(left, axis=1))
-        new = np.zeros(len(left), dtype=bool)
-        for place, column in enumerate(left):
-            new[place] = (size := np.linalg.norm(column)) > floors[place]
-            if new[place]:
-                left[place + 1 :] -= np.outer(left[place + 1 :] @ column, column / size**2)
+        columns = np.array([self.values(each) for each in (*present, *spanned, *wanted)])
+        new = new_columns(columns, _ROUNDING, 1e-9)
         return [each for each, kept in zip(wanted, new[-len(wanted) :], strict=True) if kept]
 
     def constant(self, k: int) -> list[Interaction]:

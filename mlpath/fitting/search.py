@@ -1,7 +1,8 @@
 """The options of a fit, and the search for the optimum that they ask for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
@@ -37,6 +38,10 @@ class Options:
     ddf: str | None = None
     maxiter: int | None = None
     quadrature: int | None = None
+
+    def for_refit(self, **changes: Any) -> "Options":
+        """The options of a further fit, which the user's method and limit do not hold back."""
+        return replace(self, method="newton", maxiter=None, **changes)
 
     def check(self, design: Design) -> None:
         traits = needs.traits(design.layout)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -24,7 +23,7 @@ from mlpath.terms.columns import Columns
 
 def refit(fit: Fit, columns: Columns) -> Estimates | None:
     """The same model on other rows; None if they cannot support it or it does not converge."""
-    options = replace(fit.options, method="newton", maxiter=None, quadrature=fit.nodes)
+    options = fit.options.for_refit(quadrature=fit.nodes)
     try:
         design = fit.design.with_columns(columns)
         if not design.layout.gaussian:

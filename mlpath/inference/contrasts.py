@@ -8,6 +8,7 @@ from scipy import special
 from mlpath.arrays import Array
 from mlpath.errors import FormulaError
 from mlpath.fitting import Fit
+from mlpath.likelihood.scaling import new_columns
 
 # scipy's F distribution does not take infinite degrees of freedom.
 MOST_FREEDOM = 1e10
@@ -93,12 +94,7 @@ def _independent(contrasts: Array, values: Array, errors: Array) -> tuple[Array,
     """The constraints without those that repeat earlier ones."""
     scaled = np.column_stack([contrasts * errors, values])
     scaled /= np.linalg.norm(scaled[:, :-1], axis=1, keepdims=True)
-    if np.linalg.matrix_rank(scaled[:, :-1]) == len(scaled):
-        return contrasts, values
-    kept: list[int] = []
-    for row in range(len(scaled)):
-        if np.linalg.matrix_rank(scaled[[*kept, row], :-1]) > len(kept):
-            kept.append(row)
-    if np.linalg.matrix_rank(scaled) > len(kept):
+    kept = new_columns(scaled[:, :-1], share=0)
+    if not kept.all() and new_columns(scaled, share=0)[~kept].any():
         raise FormulaError("The constraints contradict each other.")
     return contrasts[kept], values[kept]

@@ -13,7 +13,7 @@ from mlpath.fitting import Fit, estimate
 from mlpath.fitting.draws import Seed
 from mlpath.inference.bootstrap import refit, replicates
 from mlpath.inference.mixtures import boundary_pvalue
-from mlpath.likelihood.scaling import triangular_root
+from mlpath.likelihood.scaling import new_columns
 from mlpath.prediction.simulation import columns_with, simulate
 from mlpath.specification.layout import Interaction, Layout, Regressor
 
@@ -68,7 +68,7 @@ def size(layout: Layout) -> int:
 
 def refit_as(fit: Fit, reml: bool, nodes: int | None) -> Fit:
     """The fit itself, or its estimates again under another criterion or quadrature."""
-    options = replace(fit.options, reml=reml, method="newton", maxiter=None, quadrature=nodes)
+    options = fit.options.for_refit(reml=reml, quadrature=nodes)
     if (fit.options.reml, fit.nodes) == (reml, nodes) and fit.estimates.converged:
         return replace(fit, options=options)
     return fit.with_estimates(estimate(fit.design, options), options=options, nodes=nodes)
@@ -87,7 +87,7 @@ def _without_added_links(restricted: Fit, full: Layout) -> Fit:
     if kept == layout.error_pairs:
         return restricted
     design = design.with_layout(replace(layout, error_pairs=kept))
-    options = replace(restricted.options, method="newton", maxiter=None)
+    options = restricted.options.for_refit()
     return restricted.with_estimates(estimate(design, options), design=design)
 
 
@@ -204,8 +204,7 @@ def _require_nested_fixed(full: Design, restricted: Design) -> bool:
             for p in full.layout.params_of(k)
         ]
         values = PredictionRows.fitted(restricted).values(r)
-        left = triangular_root(np.array([*columns, values]))[-1, -1]
-        if left > 1e-7 * np.std(values) * np.sqrt(len(values)) + 1e-12 * np.linalg.norm(values):
+        if new_columns(np.array([*columns, values]))[-1]:
             raise FormulaError(
                 f"The models are not nested: the full one does not span '{r.name}'. Compare them "
                 "by `aic` from ML fits."

@@ -1,14 +1,15 @@
 """Shares of variance that need a simpler model: the intraclass correlation, and R² for τ."""
 
 import warnings
-from dataclasses import replace
 
 import numpy as np
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from mlpath.arrays import Array
+from mlpath.design.record import Design
 from mlpath.fitting import Fit, estimate
 from mlpath.fitting.estimates import Estimates
+from mlpath.formula.expressions import Lag
 from mlpath.specification.layout import Layout
 from mlpath.specification.submodels import intercept_only, without_moderators
 
@@ -16,7 +17,8 @@ from mlpath.specification.submodels import intercept_only, without_moderators
 def variance_explained(fit: Fit, factor: str) -> Array:
     """The proportional fall in each of a factor's variances from the model without moderators."""
     rows = fit.design.layout.rows_of(factor)
-    baseline = _refit(fit, without_moderators(fit.design.layout), fit.nodes)
+    plain = without_moderators(fit.design.layout, kept=_initial_values(fit.design))
+    baseline = _refit(fit, plain, fit.nodes)
     before, after = np.diag(baseline.tau)[rows], np.diag(fit.estimates.tau)[rows]
     return 1 - after / np.where(before > 0, before, np.nan)
 
@@ -36,9 +38,17 @@ def intraclass_correlations(fit: Fit, factor: str) -> dict[str, float]:
     return shares
 
 
+def _initial_values(design: Design) -> set[str]:
+    """The pieces that read only a lagged variable's first values, which its model needs."""
+    return {
+        piece
+        for piece in design.layout.sources
+        if all(isinstance(s, Lag) and s.initial for s in design.expression_of(piece).inputs)
+    }
+
+
 def _refit(fit: Fit, layout: Layout, nodes: int | None) -> Estimates:
-    options = replace(fit.options, method="newton", maxiter=None, quadrature=nodes)
-    found = estimate(fit.design.with_layout(layout), options)
+    found = estimate(fit.design.with_layout(layout), fit.options.for_refit(quadrature=nodes))
     if not found.converged:
         message = "The simpler model that this statistic needs did not converge."
         warnings.warn(message, ConvergenceWarning, stacklevel=4)

@@ -65,7 +65,7 @@ def likelihood_ratio_tests(fit: Fit, factor: str) -> list[VarianceTest]:
             fewer = keep_random(layout, lambda *member, dropped=dropped: member != dropped)
             kept = np.delete(np.arange(len(layout.all_random)), row)
             start = replace(fit.estimates, tau=fit.estimates.tau[np.ix_(kept, kept)])
-            options = replace(fit.options, method="newton", maxiter=None, quadrature=fit.nodes)
+            options = fit.options.for_refit(quadrature=fit.nodes)
             llf = estimate(design.with_layout(fewer), options, start).trace[-1]
             statistic = max(2 * (fit.estimates.trace[-1] - llf), 0.0)
         freedom = len(next(block for block in layout.blocks if row in block))

@@ -85,6 +85,18 @@ def triangular_root(columns: Array) -> Array:
     return root * np.where(np.diag(root) < 0, -1.0, 1.0)[:, None]
 
 
+def new_columns(columns: Array, share: float = 1e-7, rounding: float = 1e-12) -> Array:
+    """Which of (n, N) columns the earlier ones do not span, by a QR decomposition.
+
+    A column is new if its residual exceeds a `share` of its variation about its mean, and
+    `rounding` times its length.
+    """
+    variation = np.linalg.norm(columns - columns.mean(axis=1, keepdims=True), axis=1)
+    floor = np.maximum(share * variation, rounding * np.linalg.norm(columns, axis=1))
+    spanned = dict(dependent_columns(triangular_root(columns.copy()), floor))
+    return np.array([place not in spanned for place in range(len(columns))])
+
+
 def require_independent(root: Array, floor: Array, equation: int, factor: int | None) -> None:
     """Raise for the columns of which no more than `floor` is their own."""
     if (np.diag(root) <= floor).any():
@@ -125,6 +137,7 @@ def standardiser(root: Array, observations: int, shift: bool, rescale: bool) -> 
 
 
 def block_diagonal(blocks: Sequence[Array]) -> Array:
+    """Of square blocks. SciPy's takes ten times as long, which a bootstrap's refits would feel."""
     matrix = np.zeros((sum(map(len, blocks)), sum(block.shape[1] for block in blocks)))
     row = column = 0
     for block in blocks:

@@ -52,11 +52,6 @@ def newton(point: Evaluation, coordinates: LocalCholesky, iteration: int) -> Ite
     yield from _damped(coordinates, coordinates.newton)
 
 
-def damped_newton(point: Evaluation, coordinates: LocalCholesky, iteration: int) -> Iterator[Array]:
-    """Newton steps alone, which stay in the basin that they start in."""
-    return _damped(coordinates, coordinates.newton)
-
-
 def igls(point: Evaluation, coordinates: LocalCholesky, iteration: int) -> Iterator[Array]:
     """Goldstein's IGLS, which is scoring, kept inside the space by steps on τ's root."""
     # The chart at hand may hold stand-ins for the two curvatures.

@@ -111,8 +111,7 @@ def path_graph(fit: Fit) -> PathGraph:
     group_variables |= dict.fromkeys(each.source for each in moderations)
     for k, j in layout.error_pairs:
         text = f"r = {_short(psi[k, j] / np.sqrt(psi[k, k] * psi[j, j]))}"
-        among = group_arrows if layout.outcomes[k].group_level else arrows
-        among.append(Arrow(names[min(j, k)], names[max(j, k)], text, kind="covariance"))
+        arrows.append(Arrow(names[min(j, k)], names[max(j, k)], text, kind="covariance"))
     key = list(_key(layout, [*arrows, *group_arrows], moderations))
     return PathGraph(variables, arrows, list(group_variables), group_arrows, moderations, key)
 

@@ -12,7 +12,7 @@ from mlpath.formula.expressions import Expression, GroupStatistic
 from mlpath.formula.names import INTERCEPT, coefficient_name
 from mlpath.formula.system import Equation
 from mlpath.formula.terms import Bar, Term, term_name
-from mlpath.likelihood.scaling import triangular_root
+from mlpath.likelihood.scaling import new_columns
 from mlpath.specification import conditioning
 from mlpath.specification.arguments import Specification
 from mlpath.specification.centring import Centring
@@ -290,8 +290,7 @@ class _Compiler:
             sample.groups.example_row if self.groups in self._shared_levels(tuple(names)) else ALL
         )
         values = np.array([Columns(len(sample), pieces, ()).product(p, rows) for p in products])
-        spread = np.linalg.norm(values - values.mean(axis=1, keepdims=True), axis=1)
-        new = np.diag(triangular_root(values)) > 1e-7 * spread
+        new = new_columns(values)
         return [product for product, kept in zip(added, new[len(present) :], strict=True) if kept]
 
     def _require_group_level(self, terms: Sequence[Term], line: str) -> None:

@@ -1,6 +1,6 @@
 """Simpler layouts on the same rows, which tests and descriptive statistics refit."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -46,8 +46,8 @@ def with_outcome(layout: Layout, k: int, **changes: Any) -> Layout:
     return replace(layout, outcomes=tuple(outcomes))
 
 
-def without_moderators(layout: Layout) -> Layout:
-    """The layout with no between-group predictor but the initial values that lags need."""
+def without_moderators(layout: Layout, kept: Collection[str]) -> Layout:
+    """The layout with no between-group predictor but the intercepts' `kept` pieces."""
     modelled = {(regressor.equation, regressor.within) for regressor in layout.params}
     plain = [r for r in layout.coefficients if (r.equation, r.within) in modelled]
     constants = {r.equation for r in layout.params if not r.pieces}
@@ -56,13 +56,13 @@ def without_moderators(layout: Layout) -> Layout:
         for r in layout.params
         if r.equation not in layout.individual and not (r.between and r.equation in constants)
     ]
-    initial = [
+    spared = [
         r
         for r in layout.params
-        if not r.within and len(r.between) == 1 and r.between[0].startswith("initial(")
+        if not r.within and len(r.between) == 1 and r.between[0] in kept
         if r.equation in layout.individual
     ]
-    params = sorted((*plain, *initial, *among_groups), key=lambda r: (r.equation, bool(r.within)))
+    params = sorted((*plain, *spared, *among_groups), key=lambda r: (r.equation, bool(r.within)))
     # A coefficient that loses its moderators becomes their average, which was not constrained.
     moderated = {r.key[:2] for r in layout.params if r not in params}
     changed = {r.name for r in layout.params if r.key[:2] in moderated}

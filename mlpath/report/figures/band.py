@@ -74,7 +74,7 @@ def _add_equations(drawing: Drawing, arrows: Sequence[Arrow], boxes: dict[str, L
     """Neighbours are joined directly, and others by arches labelled over a gap between boxes."""
     names = list(boxes)
     ends = {arrow: sorted(map(names.index, (arrow.source, arrow.target))) for arrow in arrows}
-    arches = [a for a in arrows if ends[a][1] - ends[a][0] > 1 or a.kind == "covariance"]
+    arches = [a for a in arrows if ends[a][1] - ends[a][0] > 1]
     arches.sort(key=lambda arrow: ends[arrow][1] - ends[arrow][0])
 
     def foot(arrow: Arrow, name: str) -> float:
@@ -96,13 +96,12 @@ def _add_equations(drawing: Drawing, arrows: Sequence[Arrow], boxes: dict[str, L
             start, end = np.array([(box.left + box.width, y)]), np.array([(beside.left, y)])
         words = Words.of(arrow.text, SMALL)
         label = _small_label(words, (box.left + box.width + beside.left - words.width) / 2 - 2, y)
-        both = arrow.kind == "covariance"
         before = np.vstack([start, (label.left - 2, y)])
         after = np.vstack([(label.left + label.width + 2, y), end])
         drawing.labels.append(label)
         drawing.lines += [
-            Line(before, arrow.kind, (both or arrow.target == first, False), True),
-            Line(after, arrow.kind, (False, both or arrow.target == last), True),
+            Line(before, arrow.kind, (arrow.target == first, False), True),
+            Line(after, arrow.kind, (False, arrow.target == last), True),
         ]
 
 
