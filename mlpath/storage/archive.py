@@ -14,6 +14,7 @@ from mlpath.errors import DataError
 from mlpath.files import replacing
 from mlpath.storage import version_1
 from mlpath.storage.values import MARK, NotPlain, Record, Writer, read
+from mlpath.storage.version_1_pickle import read_pickle
 
 Source = str | os.PathLike[str] | IO[bytes]
 
@@ -48,27 +49,21 @@ def write_record(record: Record, target: Source) -> None:
 
 
 def read_record(source: Source) -> Record:
+    """A file's record, migrated to this version."""
     with (
         open(os.path.expanduser(source), "rb")
         if isinstance(source, str | os.PathLike)
         else nullcontext(source) as file,
         # zipfile, its decompressors and NumPy signal damage through many kinds of exception.
         refusing_damage(source, Exception),
-        zipfile.ZipFile(file) as archive,
     ):
-        content = json.loads(archive.read("record.json"))
-        version = {FORMAT: content["version"]}[content["format"]]
+        start = file.tell()
+        if zipfile.is_zipfile(file):
+            version, record = _read_archive(file)
+        else:
+            file.seek(start)
+            version, record = 1, read_pickle(file)
         if version <= VERSION:
-            # Reading a member whole verifies its checksum.
-            arrays = {
-                name.removesuffix(".npy"): np.load(
-                    io.BytesIO(archive.read(name)), allow_pickle=False
-                )
-                for name in archive.namelist()
-                if name.endswith(".npy")
-            }
-            # In version 1 every JSON object names a kind, without a mark.
-            record = read(content["record"], arrays, MARK if version > 1 else "")
             for older in range(version, VERSION):
                 record = MIGRATIONS[older](record)
             return record
@@ -78,12 +73,36 @@ def read_record(source: Source) -> Record:
     )
 
 
+def _read_archive(file: IO[bytes]) -> tuple[int, Record]:
+    """The version, and the record unless that version is a later one."""
+    with zipfile.ZipFile(file) as archive:
+        content = json.loads(archive.read("record.json"))
+        version = {FORMAT: content["version"]}[content["format"]]
+        if version > VERSION:
+            return version, Record()
+        # Reading a member whole verifies its checksum.
+        arrays = {
+            name.removesuffix(".npy"): np.load(io.BytesIO(archive.read(name)), allow_pickle=False)
+            for name in archive.namelist()
+            if name.endswith(".npy")
+        }
+    # In version 1 every JSON object names a kind, without a mark.
+    return version, read(content["record"], arrays, MARK if version > 1 else "")
+
+
 @contextmanager
 def refusing_damage(source: Source, *signs: type[Exception]) -> Iterator[None]:
     try:
         yield
     except MemoryError:
         raise
+    except ModuleNotFoundError as error:
+        raise DataError(f"Opening '{source}' needs {error.name}. Install it.") from error
+    except NotPlain as kind:
+        raise DataError(
+            f"'{source}' is a pickle with a label of type {kind}, which only the release that "
+            "saved it can open. Convert the labels to numbers or text, and fit the model again."
+        ) from None
     except signs as error:
         raise DataError(
             f"'{source}' is not a whole file from save(): it is damaged, or of another kind. "

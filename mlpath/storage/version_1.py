@@ -63,8 +63,28 @@ def migrate(old: Old) -> Record:
         variance_tests=_variance_tests(old),
         between_paths=None,
         refits=[],
-        maximum_entropy=None,
+        maximum_entropy=_entropy(old["entropy"]) if "entropy" in old else None,
     )
+
+
+def _entropy(old: Old) -> Record:
+    """The part that `version_1_pickle` adds for a maximum entropy fit."""
+    names = {"coefficients": "coefficients", "effects": "random_effects", "errors": "errors"}
+    record = Record(support_points=old["points"], violation_by_iteration=old["_violations"])
+    for part, equations in old["_parts"].items():
+        record[names[part]] = [
+            Record(
+                labels=list(each["supports"]["names"]),
+                support_centres=each["supports"]["centre"],
+                support_half_widths=each["supports"]["bound"],
+                to_data_scale=each["supports"]["to_data"],
+                natural_parameters=each["tilt"],
+                count=each["count"],
+                entropy=each["entropy"],
+            )
+            for each in equations
+        ]
+    return record
 
 
 def _conditioning_terms(typed: list[Record], categories: Old) -> Iterator[Record]:
@@ -173,7 +193,7 @@ def _estimation(old: Old) -> Record:
 
 
 def _parameters(model: Record, found: Old, sampling: Old) -> Record:
-    table = parameter_table(model, with_variances=True)
+    table = parameter_table(model, with_variances=bool(found["psi"].size))
     observed, expected = (
         directions(table, sampling[kind]["tau"], sampling[kind]["psi"])
         for kind in ("observed", "expected")
