@@ -53,6 +53,18 @@ def level1(fit: Fit, keep: Sequence[str]) -> Labelled:
     return _assemble(columns, index)
 
 
+def pearson_residuals(fit: Fit) -> dict[str, tuple[Array, Array]]:
+    """By level-1 outcome, the fitted values and the residuals over their standard deviations."""
+    layout, fitted, found = fit.design.layout, fit.fitted(), {}
+    for k in layout.individual:
+        name = layout.outcomes[k].name
+        errors = fit.design.columns.product((name,)) - fitted[name]
+        sigma = _sigma(fit, k, fitted[name])
+        scaled = np.divide(errors, sigma, out=np.zeros(len(errors)), where=sigma > 0)
+        found[name] = fitted[name], scaled
+    return found
+
+
 def level2(fit: Fit, factor: str, keep: Sequence[str]) -> Labelled:
     level, layout = fit.design.levels[factor], fit.design.layout
     distances, freedom = distances_of(fit, factor)

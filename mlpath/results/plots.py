@@ -201,14 +201,10 @@ class Plots(ResultsBase):
         require_choice("kind", kind, (None, "fitted", "qq"))
         outcomes = {each.name: each for each in self._layout.outcomes if not each.group_level}
         names, plots = _chosen(outcome, outcomes, "level-1 outcome", outcomes), []
-        table = tables.level1(self._fit, ()).table
+        residuals = tables.pearson_residuals(self._fit)
         for name in names:
-            # After the id, the residual file has these three columns for each outcome.
-            first = 1 + 3 * list(outcomes).index(name)
-            errors, fitted, sigma = table.iloc[:, first : first + 3].to_numpy().T
-            residuals = np.divide(errors, sigma, out=np.zeros(len(errors)), where=sigma > 0)
             usual = ["fitted", "qq"] if outcomes[name].family.normal_errors else ["fitted"]
-            plots += [(name, each, fitted, residuals) for each in ([kind] if kind else usual)]
+            plots += [(name, each, *residuals[name]) for each in ([kind] if kind else usual)]
         return draw_residuals(plots, ax)
 
     def plot_effects(
