@@ -17,7 +17,7 @@ def mark_deviation_scores(layout: Layout, summary: SufficientStatistics) -> Layo
     outcomes, notes = list(layout.outcomes), list(layout.notes)
     for k in layout.individual:
         outcome = outcomes[k]
-        if not outcome.family.normal_errors or outcome.known:
+        if not outcome.estimates_error_variance:
             continue
         own = layout.regressors_of(k)
         centred = [r.centring == "group" or _sums_to_zero(r.column, summary) for r in own]

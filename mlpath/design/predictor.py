@@ -8,6 +8,7 @@ import pandas as pd
 
 from mlpath.arrays import Array
 from mlpath.data.group_tables import locate
+from mlpath.data.grouping import Grouping
 from mlpath.data.sample import Sample, Variable
 from mlpath.design.one_pass import summarise
 from mlpath.design.problem import Centres, certain_sides, regressor_values
@@ -48,11 +49,10 @@ class PredictionRows:
         known = None if fresh else places.get(design.layout.groups)
         return cls(columns, centres_on(design, regressors, columns, known), places)
 
-    def known(self, by_group: Array) -> Array:
-        """Values of the model's groups, row by row; zero in other groups."""
-        groups = self.columns.factors[0]
-        places = self.places[groups.name]
-        return (by_group[places] * (places >= 0))[groups.codes]
+    def by_row(self, values: Array, factor: Grouping) -> Array:
+        """Values of a factor's fitted levels, row by row; zero in other levels."""
+        places = self.places[factor.name]
+        return (values[places] * (places >= 0))[factor.codes]
 
     def values(self, regressor: Regressor) -> Array:
         return regressor_values(regressor, self.columns, self.centres)
@@ -85,20 +85,27 @@ def centres_on(
     return centres
 
 
+def removed_mean(design: Design, k: int, frame: PredictionRows) -> Array:
+    """What equation k's scores leave out: on deviation scores the group's mean, and else zero."""
+    outcome = design.layout.outcomes[k]
+    if not outcome.deviation:
+        return np.zeros(frame.columns.count)
+    return frame.by_row(design.centres.by_group[outcome.name,], frame.columns.factors[0])
+
+
 def linear_predictor(
     design: Design, k: int, frame: PredictionRows, gamma: Array, effects: Effects
 ) -> Array:
-    """Equation k's F γ + Z U. A level that the model does not know has no U."""
-    layout, total = design.layout, np.zeros(frame.columns.count)
+    """Equation k's F γ + Z U, plus any `removed_mean`. A level that is new has no U."""
+    layout, total = design.layout, removed_mean(design, k, frame)
     for place in layout.params_of(k):
         total += gamma[place] * frame.values(layout.params[place])
     for factor in frame.columns.factors:
-        places = frame.places[factor.name]
         for regressor, values in zip(
             layout.random[factor.name], effects.get(factor.name, ()), strict=False
         ):
             if regressor.equation == k:
-                total += (values[places] * (places >= 0))[factor.codes] * frame.values(regressor)
+                total += frame.by_row(values, factor) * frame.values(regressor)
     if layout.outcomes[k].certain:
         sides = certain_sides(layout.outcomes[k], frame.columns)
         total = np.where(sides, np.copysign(np.inf, sides), total)

@@ -207,10 +207,7 @@ class Revision:
         return dict(self.outcomes), list(self.params), random, list(self.error_pairs)
 
     def _intercept(self, k: int, between: Interaction) -> Regressor:
-        outcome = self.outcomes[k]
-        if outcome.group_level:
-            return Regressor(coefficient_name(between, outcome.name), k, (), between)
-        return Regressor(coefficient_name((), outcome.name, between), k, (), between)
+        return Regressor(self.outcomes[k].coefficient_name((), between), k, (), between)
 
     def _typed(self, piece: str) -> str:
         """A column as code: a factor's dummy is a comparison."""

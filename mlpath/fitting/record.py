@@ -62,7 +62,7 @@ class Memo:
         return vars(self) | {"point": None}
 
 
-@dataclass
+@dataclass(frozen=True)
 class Fit:
     """A design, its estimates and their sampling distribution.
 
@@ -96,22 +96,6 @@ class Fit:
             self.memo.random_effects = self.posteriors(with_slopes=False)
         return self.memo.random_effects
 
-    @property
-    def variance_tests(self) -> dict[str, list[VarianceTest]]:
-        return self.memo.variance_tests
-
-    @property
-    def refits(self) -> dict[str, "Fit | None"]:
-        return self.memo.refits
-
-    @property
-    def between_paths(self) -> Any:
-        return self.memo.between_paths
-
-    @between_paths.setter
-    def between_paths(self, paths: list[BetweenPath]) -> None:
-        self.memo.between_paths = paths
-
     def with_estimates(self, estimates: Estimates, **changes: Any) -> "Fit":
         """The fit with other estimates, and with nothing that was computed from the old ones."""
         return replace(self, estimates=estimates, memo=Memo(), **changes)
@@ -134,15 +118,12 @@ class Fit:
     def fitted(self) -> dict[str, Array]:
         """Each outcome's mean on the analysed rows, under the empirical Bayes coefficients."""
         design, gamma = self.design, self.estimates.gamma
-        frame, effects = (
-            PredictionRows.fitted(design),
-            {n: each.mean for n, each in self.effects.items()},
-        )
+        frame = PredictionRows.fitted(design)
+        effects = {name: each.mean for name, each in self.effects.items()}
+        outcomes = {k: design.layout.outcomes[k] for k in design.layout.individual}
         return {
             outcome.name: outcome.family.mean(linear_predictor(design, k, frame, gamma, effects))
-            + (frame.known(design.centres.by_group[outcome.name,]) if outcome.deviation else 0)
-            for k, outcome in enumerate(design.layout.outcomes)
-            if not outcome.group_level
+            for k, outcome in outcomes.items()
         }
 
     def between_design(self, factor: str) -> tuple[list[Regressor], Array, Array]:

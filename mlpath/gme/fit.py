@@ -113,7 +113,7 @@ def _require_supported(design: Design) -> None:
         "needs Gaussian equations": not layout.gaussian,
         "needs one grouping factor": len(layout.random) > 1,
         "cannot estimate error covariances (~~)": bool(layout.error_pairs),
-        "has no use for known_variance": any(o.known for o in layout.outcomes),
+        "has no use for known_variance": layout.known_variances,
         "cannot fit equations among group-level variables": any(
             o.group_level for o in layout.outcomes
         ),

@@ -12,7 +12,7 @@ import pandas as pd
 from mlpath.arrays import Array
 from mlpath.data.grouping import Grouping
 from mlpath.design.one_pass import summarise
-from mlpath.design.predictor import PredictionRows
+from mlpath.design.predictor import PredictionRows, removed_mean
 from mlpath.design.record import Design
 from mlpath.errors import DataError, FormulaError
 from mlpath.formula.names import find, spellings
@@ -104,14 +104,9 @@ def build_equation(
     design: Design, k: int, chosen: Sequence[Chosen], points: int
 ) -> tuple[EntropyEquation, tuple[Supports, ...]]:
     """Equation k for the solver, and the supports of its γ, U and errors."""
-    layout, frame, name = (
-        design.layout,
-        PredictionRows.fitted(design),
-        design.layout.outcomes[k].name,
-    )
-    outcome = design.columns.product((name,))
-    if layout.outcomes[k].deviation:
-        outcome = outcome - frame.known(design.centres.by_group[name,])
+    layout, frame = design.layout, PredictionRows.fitted(design)
+    name = layout.outcomes[k].name
+    outcome = design.columns.product((name,)) - removed_mean(design, k, frame)
     params = [layout.params[place] for place in layout.params_of(k)]
     members = [regressor for regressor in layout.all_random if regressor.equation == k]
     spread, constant = float(outcome.std()), any(not r.within + r.between for r in params)

@@ -90,7 +90,7 @@ def _uncentred(layout: Layout) -> Layout:
 
     return replace(
         layout,
-        outcomes=tuple(replace(outcome, deviation=False) for outcome in layout.outcomes),
+        outcomes=tuple(outcome.on_raw_scores() for outcome in layout.outcomes),
         params=raw(layout.params),
         random={factor: raw(members) for factor, members in layout.random.items()},
     )

@@ -11,7 +11,6 @@ from mlpath.design.record import Design
 from mlpath.design.scenario import inputs_of
 from mlpath.errors import DataError, FormulaError
 from mlpath.fitting import Fit, Options, estimate, fit
-from mlpath.formula.names import coefficient_name
 from mlpath.inference.likelihood_ratio import refit_as, size
 from mlpath.specification.error_links import require_identified_errors
 from mlpath.specification.layout import Interaction, Layout, Regressor
@@ -75,8 +74,9 @@ def _saturated(design: Design) -> Layout:
 
     def path(k: int, within: Interaction, centring: str | None) -> Regressor:
         outcome = layout.outcomes[k]
-        name = coefficient_name(within, outcome.name)
-        return Regressor(name, k, within, (), "group" if outcome.deviation else centring)
+        return Regressor(
+            outcome.coefficient_name(within), k, within, (), outcome.centring(centring)
+        )
 
     pairs, added = set(layout.error_pairs), []
     for k in layout.individual:
@@ -90,10 +90,10 @@ def _saturated(design: Design) -> Layout:
         for j in sorted(j for j in set(range(k)) - ancestors[k] if (k, j) not in pairs):
             first, second = layout.outcomes[j], layout.outcomes[k]
             normal = first.family.normal_errors and second.family.normal_errors
-            if normal and first.deviation == second.deviation:
+            if normal and first.can_covary_with(second):
                 pairs.add((k, j))
             else:
-                added.append(path(k, (first.name,), "group" if first.deviation else None))
+                added.append(path(k, (first.name,), first.centring(None)))
 
     added += _group_level_paths(design)
 
@@ -121,8 +121,8 @@ def _group_level_paths(design: Design) -> Iterator[Regressor]:
     layout, graph = design.layout, design.graph
     typed = set(design.specification.system.expressions)
     pieces = dict.fromkeys(p for r in layout.params for p in r.between)
-    pieces |= {outcome.name: None for outcome in layout.outcomes if outcome.group_level}
-    position = {k: (not layout.outcomes[k].group_level, graph.order.index(k)) for k in graph.order}
+    pieces |= {layout.outcomes[k].name: None for k in layout.among_groups}
+    position = {k: (k in layout.individual, graph.order.index(k)) for k in graph.order}
     for k, outcome in enumerate(layout.outcomes):
         own = [layout.params[place] for place in layout.params_of(k, ())]
         present = {name for r in own for piece in r.between for name in inputs_of(design, piece)}
@@ -135,12 +135,7 @@ def _group_level_paths(design: Design) -> Iterator[Regressor]:
             )
             if outcome.group_level:
                 earlier &= set(layout.levels[outcome.name]) <= set(layout.levels[piece])
-            elif not all(layout.outcomes[j].group_level for j in sources):
+            elif not set(sources) <= set(layout.among_groups):
                 continue
             if earlier and expression in typed and not inputs_of(design, piece) <= present:
-                parts = (
-                    ((piece,), outcome.name)
-                    if outcome.group_level
-                    else ((), outcome.name, (piece,))
-                )
-                yield Regressor(coefficient_name(*parts), k, (), (piece,))
+                yield Regressor(outcome.coefficient_name((), (piece,)), k, (), (piece,))

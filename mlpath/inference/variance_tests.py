@@ -25,11 +25,11 @@ from mlpath.specification.submodels import keep_random, unpooled
 
 def variance_tests(fit: Fit, factor: str) -> list[VarianceTest]:
     """The test of each of a factor's variances. The fit keeps them, for use without the rows."""
-    if factor not in fit.variance_tests:
+    if factor not in fit.memo.variance_tests:
         by_group = fit.design.layout.fits_by_group
         tests = chi_square_tests(fit) if by_group else likelihood_ratio_tests(fit, factor)
-        fit.variance_tests[factor] = tests
-    return fit.variance_tests[factor]
+        fit.memo.variance_tests[factor] = tests
+    return fit.memo.variance_tests[factor]
 
 
 def chi_square_tests(fit: Fit) -> list[VarianceTest]:
@@ -50,7 +50,7 @@ def chi_square_tests(fit: Fit) -> list[VarianceTest]:
                 fits.unit_variance[row],
                 columns[owners == rows[regressor.key]],
                 (fit.estimates.tau[row, row], fit.estimates.psi[k, k]),
-                None if layout.outcomes[k].known else (fits.squares[k], spare),
+                None if layout.known_variances else (fits.squares[k], spare),
             )
         )
     return tests
@@ -101,19 +101,18 @@ def group_squares(fit: Fit, k: int) -> Squares:
     design, gamma = fit.design, fit.estimates.gamma
     sizes, fits = design.groups.sizes, fit.group_fits
     outcome, fixed = within_squares(design, k, 0 * gamma), within_squares(design, k, gamma)
-    deviation = design.layout.outcomes[k].deviation
-    total = fixed if deviation else fixed + fits.mean_squares[k]
+    equation = design.layout.outcomes[k]
+    total = fixed if equation.deviation else fixed + fits.mean_squares[k]
     own = total - fits.explained[k]
     own[own < 1e-12 * total] = 0
-    return Squares(
-        (outcome, sizes - 1), (own, sizes - deviation - fits.rank[k]), (fixed, sizes - 1)
-    )
+    spare = equation.observations(sizes) - fits.rank[k]
+    return Squares((outcome, sizes - 1), (own, spare), (fixed, sizes - 1))
 
 
 def homogeneity_tests(fit: Fit) -> dict[str, tuple[float, ...]]:
     """By outcome: chi-square, df, its p-value, the corrected p-value and the groups used."""
     layout, rows = fit.design.layout, dict[str, tuple[float, ...]]()
-    if not layout.two_level or layout.outcomes[0].known:
+    if not layout.two_level or layout.known_variances:
         raise FormulaError(
             "homogeneity_test() compares groups' least squares residuals, so it needs one "
             "grouping factor and Gaussian equations whose error variances are estimated. "

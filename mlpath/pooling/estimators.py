@@ -105,9 +105,9 @@ def _own_estimates(design: Design) -> LeastSquares:
     if not layout.moments_suffice:
         return row_regressions.own_estimates(design)
     own, fits = own_regressions(design)
-    rows = np.array([np.sum(design.groups.sizes - o.deviation) for o in layout.outcomes])
+    rows = np.array([o.observations(design.groups.sizes).sum() for o in layout.outcomes])
     spare = rows[layout.individual] - fits.rank.sum(axis=1)
-    errors = 1.0 if layout.outcomes[0].known else fits.squares / np.where(spare > 0, spare, np.nan)
+    errors = 1.0 if layout.known_variances else fits.squares / np.where(spare > 0, spare, np.nan)
     variances = np.broadcast_to(errors, spare.shape)[
         [r.equation for r in layout.coefficients], None
     ]

@@ -29,7 +29,7 @@ def predict(
     predictions: dict[str, Array] = {}
     replaced: dict[str, Array] = {}
     individual = design.layout.individual
-    among_groups = range(len(individual), len(equations)) if chained else ()
+    among_groups = design.layout.among_groups if chained else []
     for k in (*among_groups, *individual):
         name, sample = equations[k].name, design.rows if new is None else new.sample(k, factors)
         for mediator, values in replaced.items():
@@ -57,8 +57,6 @@ def _respond(fit: Fit, k: int, frame: PredictionRows, effects: Effects) -> tuple
     design, estimates = fit.design, fit.estimates
     outcome = design.layout.outcomes[k]
     eta = linear_predictor(design, k, frame, estimates.gamma, effects)
-    if outcome.deviation:
-        eta = eta + frame.known(design.centres.by_group[outcome.name,])
     if outcome.family.normal_errors:
         return eta, eta
     spread = unresolved_variance(design, k, frame, estimates.tau, effects)

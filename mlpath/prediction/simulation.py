@@ -36,9 +36,7 @@ def simulate(design: Design, estimates: Estimates, rng: np.random.Generator) -> 
             units = units_of(layout, k, design.columns)
             errors[k] = errors[k, units.example_row][units.codes]
         elif outcome.deviation:
-            errors[k] += (design.centres.by_group[outcome.name,] - groups.means(errors[k]))[
-                groups.codes
-            ]
+            errors[k] -= groups.means(errors[k])[groups.codes]
 
     def draw(k: int, frame: PredictionRows, rows: Array | slice) -> Array:
         eta = linear_predictor(design, k, frame, estimates.gamma, effects)

@@ -183,7 +183,7 @@ def _key(layout: Layout, arrows: list[Arrow], moderations: list[Moderation]) -> 
         yield f"Ringed: random over {factors}, with the {'residual ' * moderated}sd."
     if any(arrow.between for arrow in arrows):
         yield "Between: the path among group means, which a group-level cause's effect takes."
-    if moderations or any(outcome.group_level for outcome in layout.outcomes):
+    if moderations or layout.among_groups:
         yield "Thin arrows: effects of group-level variables."
     if "covariance" in kinds:
         yield "Dashed: correlated errors."

@@ -67,7 +67,7 @@ def _fixed_terms(layout: Layout, row: int, places: Sequence[int]) -> list[str]:
 
 
 def _residual(layout: Layout, regressor: Regressor) -> str:
-    among_groups = [(k, ()) for k, outcome in enumerate(layout.outcomes) if outcome.group_level]
+    among_groups = [(k, ()) for k in layout.among_groups]
     row = [*(r.key[:2] for r in layout.coefficients), *among_groups].index(regressor.key[:2])
     return ".".join((f"u{row}", *regressor.between))
 
@@ -89,8 +89,7 @@ def _level_two(layout: Layout, row: int) -> str:
 
 
 def _group_equations(layout: Layout) -> Iterator[str]:
-    among_groups = [k for k, outcome in enumerate(layout.outcomes) if outcome.group_level]
-    for row, k in enumerate(among_groups, len(layout.coefficients)):
+    for row, k in enumerate(layout.among_groups, len(layout.coefficients)):
         name = layout.outcomes[k].name
         yield _equation(name, [*_right_side(layout, row, k, ()), f"e[{name}]"])
 

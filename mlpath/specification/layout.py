@@ -1,10 +1,13 @@
 """The compiled model's structure: which columns exist, what they are called and what is random."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
+from mlpath.arrays import Array
 from mlpath.families import GAUSSIAN, Family
 from mlpath.formula.names import coefficient_name
 from mlpath.optimise.variances import VarianceParameters
@@ -93,6 +96,31 @@ class Outcome:
     certain: tuple[CertainCell, ...] = field(default=(), hash=False)
     infinite: int = 0
 
+    @property
+    def estimates_error_variance(self) -> bool:
+        return self.family.normal_errors and not self.known
+
+    def observations(self, sizes: Array) -> Array:
+        """The number of independent observations that it has in groups of these sizes."""
+        return np.ones_like(sizes) if self.group_level else sizes - self.deviation
+
+    def centring(self, asked: str | None) -> str | None:
+        """How a level-1 predictor is centred: deviation scores leave no choice."""
+        return "group" if self.deviation else asked
+
+    def coefficient_name(self, within: Interaction, between: Interaction = ()) -> str:
+        """A coefficient's label. Among groups, a group-level column is itself the path."""
+        if self.group_level:
+            return coefficient_name(between, self.name)
+        return coefficient_name(within, self.name, between)
+
+    def can_covary_with(self, other: "Outcome") -> bool:
+        """Errors pair off row by row, which n − 1 contrasts and n raw scores do not."""
+        return self.deviation == other.deviation
+
+    def on_raw_scores(self) -> "Outcome":
+        return replace(self, deviation=False)
+
 
 class Stored(NamedTuple):
     """A column that moves by `own` with a variable's value, and by `mean` with its group's."""
@@ -173,6 +201,16 @@ class Layout:
         """The equations among individuals."""
         return [k for k, outcome in enumerate(self.outcomes) if not outcome.group_level]
 
+    @property
+    def among_groups(self) -> list[int]:
+        """The group-level equations, which come last."""
+        return [k for k, outcome in enumerate(self.outcomes) if outcome.group_level]
+
+    @property
+    def known_variances(self) -> bool:
+        """Whether the rows' error variances are given, as in a meta-analysis."""
+        return any(outcome.known for outcome in self.outcomes)
+
     @cached_property
     def coefficients(self) -> tuple[Regressor, ...]:
         """The rows of B: each individual-level equation's level-1 columns."""
@@ -235,9 +273,7 @@ class Layout:
 
     @cached_property
     def space(self) -> VarianceParameters:
-        variances = [
-            (k, k) for k, o in enumerate(self.outcomes) if o.family.normal_errors and not o.known
-        ]
+        variances = [(k, k) for k, o in enumerate(self.outcomes) if o.estimates_error_variance]
         sizes = tuple(map(len, self.random.values()))
         return VarianceParameters(
             sizes, self.blocks, len(self.outcomes), (*variances, *self.error_pairs)
