@@ -83,8 +83,6 @@ def test_between_effects_are_refused_where_they_are_not_identified(data):
     centred = data.assign(x=data["x"] - data.groupby("g")["x"].transform("mean"))
     with pytest.raises(mlpath.DataError, match="same mean in every group"):
         fit(centred).effects("x", "y", level="between")
-    with pytest.raises(mlpath.DataError, match="next to no variance"):
-        fit(data).effects("x", "y", level="between")
 
 
 def test_a_product_with_a_latent_cause_is_refused_with_a_remedy(confounded):

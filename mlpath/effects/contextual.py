@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from mlpath.design.record import Design
-from mlpath.effects.completion import holds_observed_mean
+from mlpath.effects.between_model import holds_observed_mean
 from mlpath.effects.estimand import combine, tabulate
 from mlpath.effects.linear import linear_effects
 from mlpath.effects.questions import EffectSet, as_fitted, questions_of, structure_of

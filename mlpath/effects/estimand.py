@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy import special
 
 from mlpath.arrays import Array
 from mlpath.fitting import Fit
 from mlpath.fitting.draws import Parameters, Sampler, Seed, even_normals, percentile_interval
+from mlpath.inference.contrasts import t_test
 
 COLUMNS = ("estimate", "se", "lower", "upper", "pvalue", "sd")
 
@@ -102,10 +102,8 @@ def tabulate(estimand: Estimand, alpha: float, seed: Seed) -> Array:
         lower, upper, pvalue = percentile_interval(draws, estimand.freedom, alpha)
     for row, contrast in enumerate(estimand.contrasts):
         if contrast is not None and error[row] > 0:
-            freedom = fit.freedom.single(contrast[None])[0]
-            error[row] = np.sqrt(contrast @ fit.sampling.cov @ contrast)
-            margin = special.stdtrit(freedom, 1 - alpha / 2) * error[row]
-            lower[row], upper[row] = estimate[row] - margin, estimate[row] + margin
-            pvalue[row] = 2 * special.stdtr(freedom, -abs(estimate[row]) / error[row])
+            test = replace(t_test(fit, contrast[None]), estimate=estimate[[row]])
+            exact = np.ravel([test.se, *test.interval(alpha), test.pvalue])
+            error[row], lower[row], upper[row], pvalue[row] = exact
     pvalue[error == 0] = np.nan
     return np.column_stack([estimate, error, lower, upper, pvalue, estimand.spread])

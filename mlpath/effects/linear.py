@@ -13,7 +13,6 @@ from mlpath.effects.slopes import NotLinear, term_slope
 from mlpath.effects.structure import Structure
 from mlpath.fitting.draws import Parameters
 from mlpath.likelihood import batched
-from mlpath.specification.arguments import GAUSSIAN
 from mlpath.specification.layout import Regressor
 
 
@@ -36,7 +35,7 @@ class Paths:
         outcomes = structure.design.layout.outcomes
         for name, term, is_random in structure.moved_terms():
             k = structure.nodes[name].equation
-            if k is not None and outcomes[k].family != GAUSSIAN and not link_scale:
+            if k is not None and not outcomes[k].family.identity_link and not link_scale:
                 raise NotLinear(name)
             for edge in _edges(structure, name, term.regressor):
                 slope = term_slope(structure, term.regressor, edge.reading, edge.from_cause)

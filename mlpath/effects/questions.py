@@ -12,9 +12,10 @@ from mlpath.arrays import Array
 from mlpath.design.record import Design
 from mlpath.design.scenario import inputs_of
 from mlpath.design.stored_columns import stored_columns
+from mlpath.effects.between_model import between_model
 from mlpath.effects.carry_over import LONG_RUN, Lag
 from mlpath.effects.causes import Cause, causes
-from mlpath.effects.completion import between_model, within_model
+from mlpath.effects.completion import within_model
 from mlpath.effects.counterfactual import counterfactual_effects, own_counterfactual_effects
 from mlpath.effects.estimand import Estimand, combine
 from mlpath.effects.latent_means import with_latent_means

@@ -4,7 +4,6 @@ import numpy as np
 
 from mlpath.arrays import Array
 from mlpath.design.record import Design
-from mlpath.specification.arguments import GAUSSIAN
 from mlpath.specification.layout import CentredInteraction
 
 
@@ -27,7 +26,7 @@ def standard_units(design: Design, total: bool) -> Array:
     outcomes = [
         np.std(design.cells.values[outcome.name], ddof=1)
         if outcome.group_level
-        else deviation((outcome.name,) if outcome.family == GAUSSIAN else ())
+        else deviation((outcome.name,) if outcome.family.identity_link else ())
         for outcome in layout.outcomes
     ]
     return np.array(

@@ -17,12 +17,10 @@ from mlpath.effects.causes import number
 from mlpath.effects.population import Population
 from mlpath.effects.structure import DIRECT, Route, Selection, Structure, Term
 from mlpath.errors import DataError, FormulaError
-from mlpath.families.responses import mean_response, support
 from mlpath.fitting.draws import Parameters, symmetric_roots
 from mlpath.formula.expressions import Expression, GroupStatistic, Input, Lag
 from mlpath.formula.graph import Reading
 from mlpath.prediction.simulation import outcome_from
-from mlpath.specification.arguments import GAUSSIAN
 from mlpath.specification.layout import CentredInteraction, Regressor
 
 # The routes along which the cause has its new value; None is the factual world.
@@ -46,13 +44,13 @@ def branches(structure: Structure) -> int:
     design, count = structure.design, 1
     for name, node in structure.nodes.items():
         k = node.equation
-        if k is None or name == structure.end or design.layout.outcomes[k].family == GAUSSIAN:
+        if k is None or name == structure.end or design.layout.outcomes[k].family.normal_errors:
             continue
         if any(k in pair for pair in design.layout.error_pairs):
             return 0
         # Each equation that reads a mediator may see it in another world.
         readers = sum(k in design.graph.parents(j) for j in range(len(design.layout.outcomes)))
-        count *= support(design.layout.outcomes[k].family, np.zeros(1))[0].size ** readers
+        count *= design.layout.outcomes[k].family.support(np.zeros(1))[0].size ** readers
     return count if count <= _MOST_BRANCHES else 0
 
 
@@ -88,9 +86,7 @@ class Worlds:
         if k is None or node.group_level or linked:
             values = self._node(structure.end, step, world)
         else:
-            values = mean_response(
-                layout.outcomes[k].family, self._predictor(structure.end, step, world)
-            )
+            values = layout.outcomes[k].family.mean(self._predictor(structure.end, step, world))
         return np.broadcast_to(self._averaged(values), (len(self.psi), *self.population.rows.shape))
 
     def _once(self, key: Hashable, compute: Callable[[], Any]) -> Any:
@@ -369,12 +365,12 @@ class Worlds:
         layout = self.design.layout
         family = layout.outcomes[k].family
         shape = np.broadcast_shapes(eta.shape, (len(self.psi), *self.population.rows.shape))
-        if family != GAUSSIAN and self._branching:
-            values, weights = support(family, np.broadcast_to(eta, shape).ravel())
+        if not family.normal_errors and self._branching:
+            values, weights = family.support(np.broadcast_to(eta, shape).ravel())
             axes = (-1, *[1] * (len(self._weights) + 3 - len(shape)), *shape)
             self._weights.append(weights.T.reshape(axes))
             return values.T.reshape(axes)
-        self.sampled |= family != GAUSSIAN
+        self.sampled |= not family.normal_errors
         errors = self._once(
             ("errors", step),
             lambda: (
