@@ -106,13 +106,13 @@ def test_checks_look_across_partitions(data):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"formula": "y ~ x + (1 | g) + (1 | k)"}, "Several grouping factors"),
-        ({"formula": "k ~ x", "family": "poisson"}, "non-Gaussian"),
-        ({"formula": "y ~ lag(x)", "time": "z"}, "lag needs"),
-        ({"formula": "y ~ bs(x, df=4) + (1 | g)"}, "learns from all rows"),
+        ({"formula": "y ~ x + (1 | g) + (1 | k)"}, "one grouping factor"),
+        ({"formula": "k ~ x", "family": "poisson"}, "Gaussian equations"),
+        ({"formula": "y ~ lag(x)", "time": "z"}, "without lags"),
+        ({"formula": "y ~ bs(x, df=4) + (1 | g)"}, "bs.*depends on other rows"),
         ({"formula": "y ~ I(x - x.mean())"}, "depends on other rows"),
-        ({"formula": "y ~ x + group_mean(center(x))"}, "statistic of a statistic"),
-        ({"groups": np.arange(480)}, "Name their column"),
+        ({"formula": "y ~ x + group_mean(center(x))"}, "group_mean.*one inside another"),
+        ({"groups": np.arange(480)}, "name of the grouping column"),
     ],
 )
 def test_what_needs_all_rows_together_is_refused(data, options, message):

@@ -17,6 +17,8 @@ from mlpath.formula.names import find
 from mlpath.prediction.transitions import event_probabilities
 from mlpath.report.effects import EffectsTable, effects_table
 from mlpath.results.base import ResultsBase, require_alpha
+from mlpath.specification import needs
+from mlpath.specification.needs import Need
 
 
 class Effects(ResultsBase):
@@ -206,9 +208,8 @@ class Effects(ResultsBase):
         DataFrame
             `odds_ratio`, `lower`, `upper` and `pvalue`.
         """
+        needs.ODDS_RATIOS.require(needs.traits(self._layout))
         logit = [self._layout.outcomes[r.equation].family.log_odds for r in self._layout.params]
-        if not any(logit):
-            raise FormulaError("Odds ratios need a logit equation.")
         table = self.coefficients(alpha)[logit]
         ratios = np.exp(table[["estimate", "lower", "upper"]]).rename(
             columns={"estimate": "odds_ratio"}
@@ -233,7 +234,8 @@ class Effects(ResultsBase):
         design = self._fit.design
         places = {each.name: k for k, each in enumerate(design.layout.outcomes)}
         binary = [each.name for each in design.layout.outcomes if each.family.binary]
-        if outcome is None and len(binary) != 1:
+        needs.TRANSITIONS.require({Need.LAGGED_STATE: bool(binary)})
+        if outcome is None and len(binary) > 1:
             raise FormulaError("Name the binary outcome whose transitions are meant.")
         k = find(binary[0] if outcome is None else outcome, places, "outcome")
         chances = event_probabilities(self._fit, k, by_group).ravel()

@@ -46,10 +46,11 @@ from mlpath.design.problem import (
     summary_of,
 )
 from mlpath.design.record import Design
-from mlpath.errors import FormulaError
 from mlpath.formula.expressions import Expression, GroupStatistic
 from mlpath.likelihood.moments.sums import Moments
+from mlpath.specification import needs
 from mlpath.specification.arguments import Specification
+from mlpath.specification.needs import Need
 from mlpath.terms.evaluator import Evaluator, TransformState, statistic_of
 
 _MERGED_AT_ONCE = 4
@@ -152,7 +153,7 @@ def build_distributed(
     known = _group_statistics(statistics, partitions, sample, Evaluator(sample, context))
     design = draft_design(specification, sources, sample, factors, context, statistics=known)
     for text in design.memory.not_rowwise:
-        _refuse(f"'{text}' depends on other rows", "Use center(), scale() or group_mean()")
+        _refuse_term(text)
     _learn_scalers(design, partitions)
 
     layout, labels = design.layout, sample.groups.labels
@@ -174,32 +175,27 @@ def build_distributed(
     return finish_design(design, summary)
 
 
-def _refuse(reason: str, remedy: str | None = None) -> NoReturn:
-    call = "Call" if remedy is None else f"{remedy}, or call"
-    raise FormulaError(
-        f"{reason}, and a Dask DataFrame is read a partition at a time. {call} .compute() on the "
-        "data."
+def _refuse_term(text: str) -> NoReturn:
+    raise needs.DASK.refusal(
+        Need.ROWWISE_TERMS, f"'{text}' depends on other rows, and a Dask frame"
     )
 
 
 def _require_supported(specification: Specification, groups: Any, table: Table) -> Sequence[str]:
     """The columns of the one grouping factor."""
     system = specification.system
-    if groups is not None and not (
-        isinstance(groups, str | list | tuple) and key_columns(groups, table)
-    ):
-        _refuse("`groups` holds the ids themselves", "Name their column")
-    keys = {*system.factors, *((name,) for name in system.statistic_factors)}
-    keys |= set() if groups is None else {key_columns(groups, table)}
-    if len(keys) > 1:
-        _refuse("Several grouping factors need all rows together", "Keep one")
-    if not all(family.normal_errors for family in specification.families):
-        _refuse("A non-Gaussian equation needs its rows at every step")
-    if lags_of(system.expressions):
-        # A stored lag of an outcome would be fitted without its initial conditions.
-        _refuse("A lag needs a group's rows together")
-    if specification.known_variance is not None:
-        _refuse("known_variance weights single rows")
+    key = key_columns(groups, table) if isinstance(groups, str | list | tuple) else ()
+    keys = {*system.factors, *((name,) for name in system.statistic_factors), key} - {()}
+    needs.DASK.require(
+        {
+            Need.NAMED_GROUPS: groups is None or bool(key),
+            Need.ONE_FACTOR: len(keys) <= 1,
+            Need.GAUSSIAN: all(family.normal_errors for family in specification.families),
+            Need.NO_LAG: not lags_of(system.expressions),
+            Need.ESTIMATED_ERRORS: specification.known_variance is None,
+            Need.ROWWISE_TERMS: True,  # Known only once some rows have been read.
+        }
+    )
     return next(iter(keys), ())
 
 
@@ -222,9 +218,7 @@ def _group_statistics(
         if _has_statistic(source.argument) or any(
             evaluator.memory.states.get(source.argument.text, {}).values()
         ):
-            _refuse(
-                f"'{source.text}' is a statistic of a statistic", "Store the inner one as a column"
-            )
+            _refuse_term(source.text)
     moments, found = partitions.moments_each(arguments, evaluator.memory, sample.groups.labels), {}
     for source in statistics:
         place = arguments.index(source.argument)
@@ -256,7 +250,7 @@ def _learn_scalers(design: Design, partitions: Partitions) -> None:
                     )
                     states[inner] = state
                 case _:
-                    _refuse(f"'{text}' learns from all rows", "Store its columns")
+                    _refuse_term(text)
     if not states:
         return
     stateless = replace(memory, states=memory.states | {each.text: {} for each in states})
