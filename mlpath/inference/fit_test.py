@@ -11,6 +11,7 @@ from mlpath.design.record import Design
 from mlpath.design.scenario import inputs_of
 from mlpath.errors import DataError, FormulaError
 from mlpath.fitting import Fit, Options, estimate, fit
+from mlpath.inference.contrasts import wald_test
 from mlpath.inference.likelihood_ratio import refit_as, size
 from mlpath.specification.error_links import require_identified_errors
 from mlpath.specification.layout import Interaction, Layout, Regressor
@@ -55,12 +56,8 @@ def _small_sample_statistic(design: Design, full: Design) -> float:
     added = [place for place, r in enumerate(full.layout.params) if r not in design.layout.params]
     if added:
         errors = np.sqrt(np.diag(unlinked.sampling.cov))
-        contrasts = (np.eye(len(errors)) / errors)[added]
-        scores, cov = contrasts @ unlinked.estimates.gamma, unlinked.sampling.cov
-        wald = scores @ np.linalg.solve(contrasts @ cov @ contrasts.T, scores)
-        spare, factor = unlinked.freedom.joint(contrasts, cov)
-        pvalue = special.fdtrc(len(added), min(spare, 1e10), factor * wald / len(added))
-        statistic += special.chdtri(len(added), pvalue) if pvalue > 1e-300 else wald
+        test = wald_test(unlinked, (np.eye(len(errors)) / errors)[added])
+        statistic += special.chdtri(test.df_num, test.pvalue) if test.pvalue > 1e-300 else test.chi2
     return float(statistic)
 
 
