@@ -20,6 +20,12 @@ def load_hsb() -> tuple[pd.DataFrame, pd.DataFrame]:
         `school`, `size` (enrolment), `sector` (1 is Catholic), `pracad` (share on the academic
         track), `disclim` (disciplinary climate), `himinty` (1 is over 40% minority) and
         `meanses` (mean of `ses`).
+
+    Examples
+    --------
+    >>> students, schools = mlpath.datasets.load_hsb()
+    >>> students.shape, schools.shape
+    ((7185, 5), (160, 7))
     """
     return _read("hsb_students"), _read("hsb_schools")
 

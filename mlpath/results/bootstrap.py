@@ -28,6 +28,18 @@ class Bootstrap:
         Replicates that could not be fitted or did not converge. They are left out.
     singular : int
         Replicates with a singular τ. They stay in.
+
+    See Also
+    --------
+    PathResults.bootstrap
+
+    Examples
+    --------
+    The examples of all methods use these replicates. Real intervals need a thousand or more.
+
+    >>> replicates = result.bootstrap(10)
+    >>> replicates.kind, replicates.failures
+    ('groups', 0)
     """
 
     def __init__(self, fit: Fit, count: int, kind: str, seed: Seed) -> None:
@@ -71,14 +83,29 @@ class Bootstrap:
         return self.params.std()
 
     def coefficients(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Tabulate γ with the bootstrap's `se`, percentile limits and `pvalue`."""
+        """Tabulate γ with the bootstrap's `se`, percentile limits and `pvalue`.
+
+        Examples
+        --------
+        >>> replicates.coefficients().columns.tolist()
+        ['estimate', 'se', 'lower', 'upper', 'pvalue']
+        """
         require_alpha(alpha)
         draws = self.params
         block = bootstrap.percentiles(self._fit.estimates.gamma, draws.to_numpy(), alpha)
         return pd.DataFrame(block, draws.columns, COLUMNS[:-1])
 
     def variance_intervals(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Tabulate variances and correlations with the bootstrap's `se` and percentile limits."""
+        """Tabulate variances and correlations with the bootstrap's `se` and percentile limits.
+
+        Examples
+        --------
+        >>> replicates.variance_intervals().loc["error", "estimate"].round(1)
+        parameter
+        ses         0.4
+        mathach    35.8
+        Name: estimate, dtype: float64
+        """
         require_alpha(alpha)
         draws = self.variances
         estimate = bootstrap.variance_replicates(
@@ -98,7 +125,13 @@ class Bootstrap:
         lag: int | str | Sequence[int | str] | None = None,
         alpha: float = 0.05,
     ) -> EffectsTable:
-        """Tabulate `PathResults.effects` with the bootstrap's errors and limits."""
+        """Tabulate `PathResults.effects` with the bootstrap's errors and limits.
+
+        Examples
+        --------
+        >>> replicates.effects("minority", "mathach").index.tolist()
+        ['direct', 'minority->ses->mathach', 'indirect', 'total']
+        """
         require_alpha(alpha)
         effects = effect_set(self._fit, x, y, at, level, contrast, lag, 0)
         blocks = [self._effects(each, alpha) for each in effects.estimands.values()]

@@ -66,6 +66,17 @@ class Entropy(ResultsBase):
         -------
         DataFrame
             A row per γ, random coefficient or outcome, and a column per point.
+
+        See Also
+        --------
+        probabilities
+
+        Examples
+        --------
+        >>> gme.supports("errors").round(1)
+        point       0     1    2     3     4
+        ses      -4.7  -2.3  0.0   2.3   4.7
+        mathach -20.6 -10.3  0.0  10.3  20.6
         """
         each = [part.supports for part in self._part(of)]
         points = np.vstack([supports.points(self.points) for supports in each])
@@ -84,6 +95,16 @@ class Entropy(ResultsBase):
         DataFrame
             For coefficients, shaped as `supports`. For effects a row per group, and for errors the
             input's rows, with columns by name and then point.
+
+        See Also
+        --------
+        supports, normalized_entropy
+
+        Examples
+        --------
+        >>> gme.probabilities().loc[["ses->mathach"]].round(3)
+        point             0      1    2      3      4
+        ses->mathach  0.192  0.196  0.2  0.204  0.208
         """
         supports, design = self.supports(of), self._fit.design
         tilts = [
@@ -143,11 +164,31 @@ class Entropy(ResultsBase):
             An existing file is replaced only once the new one is whole.
         remove_data : bool
             Leave the individuals' rows and errors out of the file. This result keeps them.
+
+        See Also
+        --------
+        load
+
+        Examples
+        --------
+        >>> gme.save("gme.mlpath", remove_data=True)
         """
         write_record(entropy_to_record(self._found(remove_data)), path)
 
     def remove_data(self) -> None:
-        """Drop the individuals' rows and errors, and keep the estimates and the summary."""
+        """Drop the individuals' rows and errors, and keep the estimates and the summary.
+
+        See Also
+        --------
+        save
+
+        Examples
+        --------
+        >>> light = model.fit_gme()
+        >>> light.remove_data()
+        >>> light.params.equals(gme.params)
+        True
+        """
         found = self._found(remove_data=True)
         self._fit, self.model = found.fit, type(self.model)(found.fit.design)
         self._parts = dict(zip(PARTS, found.parts, strict=True))
@@ -165,6 +206,15 @@ class Entropy(ResultsBase):
         Returns
         -------
         Summary
+
+        See Also
+        --------
+        coefficients, supports
+
+        Examples
+        --------
+        >>> [table.title for table in gme.summary().tables]
+        ['Equation for ses', 'Equation for mathach', 'Supports', 'Trace of the dual']
         """
         design, steps = self._fit.design, counted(len(self._violations) - 1, "iteration")
         ending = f"converged in {steps}" if self.converged else f"stopped after {steps}"

@@ -24,7 +24,23 @@ def square(values: Array, names: pd.Index) -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class FactorResults:
-    """The results for one grouping factor."""
+    """The results for one grouping factor.
+
+    See Also
+    --------
+    PathResults.levels
+
+    Examples
+    --------
+    >>> by_school = result.levels["school"]
+    >>> by_school
+    <FactorResults: 160 groups of school>
+    >>> by_school.group_params["ses->mathach"].head(2).round(1)
+    school
+    1224    2.1
+    1288    2.4
+    Name: ses->mathach, dtype: float64
+    """
 
     _fit: Fit
     name: str

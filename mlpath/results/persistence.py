@@ -23,6 +23,14 @@ class Persistence(ResultsBase):
             An existing file is replaced only once the new one is whole.
         remove_data : bool
             Leave the individual rows out of the file. This result keeps them.
+
+        See Also
+        --------
+        load, remove_data
+
+        Examples
+        --------
+        >>> result.save("hsb.mlpath", remove_data=True)
         """
         if self._fit.design.context.objects:
             # The caller's functions may not be there to evaluate the columns again.
@@ -30,7 +38,19 @@ class Persistence(ResultsBase):
         write_record(to_record(self._without_data() if remove_data else self._fit), path)
 
     def remove_data(self) -> None:
-        """Drop the individual rows; the summary, tests, effects and new predictions remain."""
+        """Drop the individual rows; the summary, tests, effects and new predictions remain.
+
+        See Also
+        --------
+        save
+
+        Examples
+        --------
+        >>> light = model.fit()
+        >>> light.remove_data()
+        >>> str(light.summary()) == str(result.summary())
+        True
+        """
         self._fit = self._without_data()
         self.model = type(self.model)(self._fit.design)
         self.__dict__.pop("levels", None)

@@ -63,6 +63,19 @@ class Plots(ResultsBase):
         Returns
         -------
         Figure
+
+        See Also
+        --------
+        summary, plot_effects
+
+        References
+        ----------
+        Jenkins, F. F. (1988). *A Model for Multilevel Path Analysis*. Dissertation, Michigan State
+            University.
+
+        Examples
+        --------
+        >>> result.plot_paths().savefig("paths.pdf")
         """
         from mlpath.report.figures.diagram import draw_paths
 
@@ -78,6 +91,14 @@ class Plots(ResultsBase):
         Returns
         -------
         Figure
+
+        See Also
+        --------
+        llf_trace
+
+        Examples
+        --------
+        >>> figure = result.plot_trace()
         """
         from mlpath.report.figures.diagnostics import draw_trace
 
@@ -100,6 +121,14 @@ class Plots(ResultsBase):
         Returns
         -------
         Figure
+
+        See Also
+        --------
+        level2_residuals, plot_groups
+
+        Examples
+        --------
+        >>> figure = result.plot_mahalanobis(alpha=0.01)
         """
         from mlpath.report.figures.diagnostics import draw_distances
 
@@ -141,6 +170,14 @@ class Plots(ResultsBase):
         Returns
         -------
         Figure
+
+        See Also
+        --------
+        random_effects, plot_shrinkage
+
+        Examples
+        --------
+        >>> figure = result.plot_groups("ses->mathach")
         """
         from mlpath.report.figures.estimates import draw_caterpillars
 
@@ -167,6 +204,14 @@ class Plots(ResultsBase):
         Returns
         -------
         Figure
+
+        See Also
+        --------
+        compare_pooling, plot_groups
+
+        Examples
+        --------
+        >>> figure = result.plot_shrinkage("ses->mathach")
         """
         from mlpath.report.figures.estimates import draw_shrinkage
 
@@ -195,6 +240,14 @@ class Plots(ResultsBase):
         Returns
         -------
         Figure
+
+        See Also
+        --------
+        level1_residuals, homogeneity_test
+
+        Examples
+        --------
+        >>> figure = result.plot_residuals("mathach", kind="qq")
         """
         from mlpath.report.figures.diagnostics import draw_residuals
 
@@ -247,6 +300,14 @@ class Plots(ResultsBase):
         Returns
         -------
         Figure
+
+        See Also
+        --------
+        effects, plot_paths
+
+        Examples
+        --------
+        >>> figure = result.plot_effects("minority", "mathach", "sector")
         """
         from mlpath.report.figures.estimates import draw_decomposition, draw_moderated
 

@@ -61,6 +61,19 @@ class Predictions(ResultsBase):
         DataFrame
             A column per outcome on the input's index, missing where a predictor is. An equation
             on deviation scores adds the group's observed mean, which an unseen group lacks.
+
+        See Also
+        --------
+        fittedvalues, simulate
+
+        Examples
+        --------
+        A minority student in a new Catholic school, whose `ses` is predicted too:
+
+        >>> new = {"minority": [1], "sector": [1]}
+        >>> result.predict(new, level="population", mediators="predicted").round(2)
+            ses  mathach
+        0 -0.25    11.09
         """
         require_choice("mediators", mediators, ("observed", "predicted"))
         factors = self._factors(level)

@@ -28,6 +28,15 @@ class Resampling(ResultsBase):
         DataFrame
             The data with new outcomes on the analysed rows, from new random effects and errors.
             Later equations, and later waves, read the new values.
+
+        See Also
+        --------
+        bootstrap, predict
+
+        Examples
+        --------
+        >>> result.simulate(seed=1).shape
+        (7185, 5)
         """
         design = self._fit.design
         outcomes = simulation.simulate(design, self._fit.estimates, np.random.default_rng(seed))
@@ -48,6 +57,17 @@ class Resampling(ResultsBase):
         -------
         Bootstrap
             With `coefficients()`, `variance_intervals()` and `effects()`.
+
+        See Also
+        --------
+        simulate, effects
+
+        Examples
+        --------
+        Ten replicates keep this example quick. Intervals need a thousand or more.
+
+        >>> result.bootstrap(10, "parametric").params.shape
+        (10, 7)
         """
         return Bootstrap(self._fit, n, kind, seed)
 
@@ -68,6 +88,22 @@ class Resampling(ResultsBase):
         -------
         LikelihoodRatio
             `statistic`, `pvalue` and `df`.
+
+        See Also
+        --------
+        fit_test, variance_tests
+
+        Examples
+        --------
+        Does the slope of `ses` vary over schools?
+
+        >>> varying, fixed = (
+        ...     mlpath.PathModel.from_formula(formula, students, "school").fit()
+        ...     for formula in ("mathach ~ ses", "mathach ~ ses + (1 | school)")
+        ... )
+        >>> test = varying.compare_lr_test(fixed)
+        >>> print(round(test.statistic, 1), test.df, round(test.pvalue, 2))
+        4.8 2 0.06
         """
         if not isinstance(restricted, type(self)):
             raise FormulaError("compare_lr_test needs another result of PathModel.fit().")
@@ -84,5 +120,17 @@ class Resampling(ResultsBase):
         FitTest
             The ML likelihood ratio's `statistic`, `df` and `pvalue_chi2`, and a `pvalue` that keeps
             its level in small samples. A model that omits nothing has no `df` and no p-values.
+
+        See Also
+        --------
+        compare_lr_test
+
+        Examples
+        --------
+        This model leaves out the path from `sector` to `ses`, and should not.
+
+        >>> test = result.fit_test()
+        >>> print(test.df, test.pvalue < 0.001)
+        1 True
         """
         return against_full_system(self._fit)

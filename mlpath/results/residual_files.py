@@ -30,6 +30,18 @@ class ResidualFiles(ResultsBase):
             One row per analysed individual, on the input's index: `l2id`, `l1resid`, `fitval`,
             `sigma`, the model's variables and `keep`. With several equations, an equation's
             columns end in its outcome.
+
+        See Also
+        --------
+        level2_residuals, write_residuals, plot_residuals
+
+        Examples
+        --------
+        >>> rows = result.level1_residuals(keep="female")
+        >>> rows[["l2id", "l1resid_mathach", "female"]].head(2).round(1)
+           l2id  l1resid_mathach  female
+        0  1224             -2.1       1
+        1  1224              9.8       1
         """
         return tables.level1(self._fit, _names(keep)).table
 
@@ -49,6 +61,15 @@ class ResidualFiles(ResultsBase):
             One row per group, sorted by `mdist`: `l2id`, `nj`, `chipct`, `mdist`, `lntotvar`,
             `olsrsvar`, `mdrsvar`, the `eb`, `ol`, `fv`, `ec`, `pv` and `pvc` columns, the
             group-level predictors and `keep`.
+
+        See Also
+        --------
+        level1_residuals, write_residuals, plot_mahalanobis
+
+        Examples
+        --------
+        >>> result.level2_residuals().columns[:4].tolist()
+        ['l2id', 'nj', 'chipct', 'mdist']
         """
         return tables.level2(self._fit, self._factor(factor), _names(keep)).table
 
@@ -66,6 +87,14 @@ class ResidualFiles(ResultsBase):
             Further columns. With both files, those that vary within groups go to level 1 alone.
         factor : str, optional
             The grouping factor of the level-2 file; by default, `groups`.
+
+        See Also
+        --------
+        level1_residuals, level2_residuals
+
+        Examples
+        --------
+        >>> result.write_residuals(level1="students.csv", level2="schools.sav")
         """
         if level1 is None and level2 is None:
             raise DataError("Give a path for level1, for level2 or for both.")

@@ -31,6 +31,25 @@ class Variances(ResultsBase):
             `statistic`, `df_num` and `df_denom` behind `pvalue`. Where groups have no such fit,
             as with several factors or a non-Gaussian equation, the test is a likelihood ratio,
             and `pvalue_chi2` is missing.
+
+        See Also
+        --------
+        variance_intervals, compare_lr_test
+
+        References
+        ----------
+        Jenkins, F. F. (1988). *A Model for Multilevel Path Analysis*. Dissertation, Michigan State
+            University.
+
+        Examples
+        --------
+        >>> result.variance_tests()[["variance", "pvalue"]].round(2)
+                            variance  pvalue
+        Intercept->ses          0.13    0.00
+        minority->ses           0.07    0.00
+        Intercept->mathach      2.75    0.00
+        ses->mathach            0.18    0.30
+        minority->mathach       1.42    0.01
         """
         fit, name = self._fit, self._factor(factor)
         variances = np.diag(fit.estimates.tau)[self._layout.rows_of(name)]
@@ -58,6 +77,18 @@ class Variances(ResultsBase):
         DataFrame
             `estimate`, `lower` and `upper`, by grouping factor (or `error`) and parameter. A
             name with ``~~`` is a correlation, and any other a variance.
+
+        See Also
+        --------
+        variance_tests, bootstrap
+
+        Examples
+        --------
+        >>> result.variance_intervals().loc["error"].round(1)
+                   estimate  lower  upper
+        parameter
+        ses             0.4    0.4    0.4
+        mathach        35.8   34.6   37.0
         """
         require_alpha(alpha)
         rows = variance_intervals(self._fit, alpha)
@@ -78,6 +109,15 @@ class Variances(ResultsBase):
             The fall in τ from the model with no between-group predictors at all, as a share. It
             can be negative, and is missing where that model's variance is zero. A lagged outcome's
             initial value stays in that model.
+
+        See Also
+        --------
+        icc
+
+        Examples
+        --------
+        >>> print(result.variance_explained()["Intercept->mathach"].round(2))
+        0.26
         """
         name = self._factor(factor)
         share = variance_explained(self._fit, name)
@@ -96,6 +136,17 @@ class Variances(ResultsBase):
         Series
             The share of the outcome's variance that lies between that factor's groups. A binary
             outcome's is its latent response's. Counts and known variances have none.
+
+        See Also
+        --------
+        variance_explained
+
+        Examples
+        --------
+        >>> result.icc().round(2)
+        ses        0.26
+        mathach    0.18
+        Name: icc, dtype: float64
         """
         return pd.Series(intraclass_correlations(self._fit, self._factor(factor)), name="icc")
 
@@ -108,6 +159,17 @@ class Variances(ResultsBase):
             By outcome: the textbook's `chi2`, `df` and `pvalue_chi2` from the groups' least
             squares residuals; `pvalue`, which corrects that test for small groups; and the number
             of `groups` used. Both assume normal errors.
+
+        See Also
+        --------
+        plot_residuals
+
+        Examples
+        --------
+        >>> result.homogeneity_test()[["df", "pvalue"]].round(2)
+                  df  pvalue
+        ses      159     0.0
+        mathach  159     0.0
         """
         columns = ["chi2", "df", "pvalue_chi2", "pvalue", "groups"]
         return pd.DataFrame.from_dict(homogeneity_tests(self._fit), orient="index", columns=columns)
