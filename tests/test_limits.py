@@ -18,7 +18,7 @@ DATA = mediation_data(groups=500).assign(
     [
         ("y ~ x" + " + x" * 5000, limits.FORMULA_CHARACTERS),
         ([f"y{k} ~ x" for k in range(21)], limits.EQUATIONS),
-        ("y ~ " + "*".join(f"x{k}" for k in range(40)), limits.DESIGN_COLUMNS),
+        ("y ~ " + "*".join(f"I(x + {k})" for k in range(40)), limits.DESIGN_COLUMNS),
         ("y ~ (x + z + m + w)**50", limits.DESIGN_COLUMNS),
         ("y ~ bs(x, df=100000)", limits.BASIS_COLUMNS),
         ("y ~ poly(x, 100000)", limits.BASIS_COLUMNS),
