@@ -28,6 +28,8 @@ _ROUNDING = 1e-2
 class Revision:
     """Some of a design's equations, open to additions. They keep their numbers until `finish`.
 
+    The equations that constraints tie to those stay too, and the constraints follow by label.
+
     Attributes
     ----------
     random
@@ -37,7 +39,8 @@ class Revision:
     """
 
     def __init__(self, design: Design, kept: Collection[int]) -> None:
-        self.design, layout = design, design.layout
+        self.design, layout, kept = design, design.layout, _with_tied(design, kept)
+        self.constraints = layout.constraints
         self.outcomes = {k: layout.outcomes[k] for k in sorted(kept)}
         self.params = [r for r in layout.params if r.equation in kept]
         block_of = {row: block for block, rows in enumerate(layout.blocks) for row in rows}
@@ -96,6 +99,11 @@ class Revision:
                 r, name=r.name if within == r.within else name, within=within, centring=centring
             )
 
+        labels = {r.name: centred(r).name for r in self.params}
+        if any(centred(r) != r for r in self.params):
+            # The intercept's terms take on another meaning, of which the constraints say nothing.
+            labels |= {r.name: f"former {r.name}" for r in self.params if r.key[:2] == (k, ())}
+        self.constraints = tuple(each.relabelled(labels) for each in self.constraints)
         self.params = list(map(centred, self.params))
         self.random = {f: {centred(r): b for r, b in own.items()} for f, own in self.random.items()}
 
@@ -197,6 +205,7 @@ class Revision:
                     for a, b in self.error_pairs
                 )
             ),
+            constraints=self.constraints,
             sources={**design.layout.sources, **{name: (name, False) for name in means}},
             levels={**design.layout.levels, **{name: self.levels_of(name) for name in means}},
         )
@@ -231,6 +240,15 @@ class Revision:
                     design.cells.values[piece] if single else design.columns.pieces[piece].at()
                 )
         return values
+
+
+def _with_tied(design: Design, equations: Collection[int]) -> set[int]:
+    """Some equations, with those that constraints tie to them and with the ancestors of those."""
+    layout, kept = design.layout, set(equations)
+    ties = [{r.equation for r in layout.params if r.name in c.weights} for c in layout.constraints]
+    while added := {k for tie in ties if tie & kept for k in tie} - kept:
+        kept = kept.union(added, *(design.graph.ancestors(k, over_time=True) for k in added))
+    return kept
 
 
 def _with_means(design: Design, means: dict[str, tuple[Expression, str, Array]]) -> Design:

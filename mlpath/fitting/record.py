@@ -109,7 +109,7 @@ class Fit:
             scale, slopes = scaling.random[rows, rows], posterior.gamma_slopes
             live = np.diag(self.estimates.tau)[rows, None] > 0
             if slopes is not None:
-                root = np.linalg.solve(scaling.fixed, self.sampling.gls_root)
+                root = scaling.standardised(self.sampling.gls_root)
                 slopes = np.tensordot(scale * live, root.T @ slopes, 1)
             cov = batched.congruent(scale * live, posterior.cov)
             found[name] = Posterior(scale * live @ posterior.mean, cov, slopes)

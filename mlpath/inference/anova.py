@@ -171,7 +171,8 @@ class _MeanFunction:
         if others:
             scaling = linalg.orth(np.hstack(others))
             own -= scaling @ (scaling.T @ own)
-        return linalg.orth(means.T @ own, rcond=_NEGLIGIBLE).T
+        rows = linalg.orth(means.T @ own, rcond=_NEGLIGIBLE).T
+        return np.where(np.abs(rows) > _NEGLIGIBLE**2, rows, 0)
 
     def _count(self, factor: str) -> int:
         return len(self._design.memory.levels[factor])

@@ -17,10 +17,7 @@ class Criteria:
 
     @classmethod
     def of(cls, fit: Fit) -> "Criteria":
-        """Coefficients whose estimates are infinite count as parameters."""
-        layout = fit.design.layout
-        infinite = sum(outcome.infinite for outcome in layout.outcomes)
-        count = layout.space.variances + len(layout.params) + infinite
+        count = fit.design.layout.parameters.free_count
         return cls(float(fit.estimates.trace[-1]), count, fit.design.nobs)
 
     @property

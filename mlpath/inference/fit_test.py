@@ -11,8 +11,9 @@ from mlpath.design.record import Design
 from mlpath.design.scenario import inputs_of
 from mlpath.errors import DataError, FormulaError
 from mlpath.fitting import Fit, Options, estimate, fit
-from mlpath.inference.contrasts import wald_test
-from mlpath.inference.likelihood_ratio import refit_as, size
+from mlpath.inference.contrasts import t_test, wald_test
+from mlpath.inference.likelihood_ratio import added_parameters, refit_as
+from mlpath.specification.constraints import Constraint, forms
 from mlpath.specification.error_links import require_identified_errors
 from mlpath.specification.layout import Interaction, Layout, Regressor
 
@@ -29,7 +30,7 @@ class FitTest(NamedTuple):
 def against_full_system(given: Fit) -> FitTest:
     design = given.design
     full = design.with_layout(_saturated(design))
-    freedom = size(full.layout) - size(design.layout)
+    freedom = added_parameters(full.layout, design.layout)
     if not freedom:
         return FitTest(0.0, np.nan, 0, np.nan)
     own = refit_as(given, False, given.nodes)
@@ -42,8 +43,8 @@ def against_full_system(given: Fit) -> FitTest:
 def _small_sample_statistic(design: Design, full: Design) -> float:
     """A chi-square from REML fits, since ML's small variances inflate the likelihood ratio.
 
-    The added error links give their REML likelihood ratio. The added paths give their F test, as
-    the chi-square that has its p-value.
+    The added error links give their REML likelihood ratio. The added paths and the constraints give
+    their F test, as the chi-square that has its p-value.
     """
     ddf = "kenward-roger" if design.layout.moments_suffice else None
     options, statistic = Options(reml=True, ddf=ddf), 0.0
@@ -53,17 +54,21 @@ def _small_sample_statistic(design: Design, full: Design) -> float:
     unlinked = fit(paths_only, options, joint=True)
     if paths_only is not full:
         statistic += max(2 * (estimate(full, options).trace[-1] - unlinked.estimates.trace[-1]), 0)
-    added = [place for place, r in enumerate(full.layout.params) if r not in design.layout.params]
-    if added:
-        errors = np.sqrt(np.diag(unlinked.sampling.cov))
-        test = wald_test(unlinked, (np.eye(len(errors)) / errors)[added])
-        statistic += special.chdtri(test.df_num, test.pvalue) if test.pvalue > 1e-300 else test.chi2
+    labels = [r.name for r in full.layout.params]
+    omitted = [
+        Constraint({r.name: 1.0}) for r in full.layout.params if r not in design.layout.params
+    ]
+    rows = forms([*omitted, *design.layout.constraints], labels)
+    if len(rows):
+        rows /= t_test(unlinked, rows[:, :-1]).se[:, None]
+        test = wald_test(unlinked, rows[:, :-1], -rows[:, -1])
+        statistic += special.chdtri(len(rows), test.pvalue) if test.pvalue > 1e-300 else test.chi2
     return float(statistic)
 
 
 def _saturated(design: Design) -> Layout:
-    """Every omitted path as a fixed one, and links between outcomes without an order."""
-    layout, system = design.layout, design.specification.system
+    """Every omitted path as a fixed one, links between unordered outcomes, and no constraints."""
+    layout, system = replace(design.layout, constraints=()), design.specification.system
     ancestors = {k: design.graph.ancestors(k) for k in layout.individual}
 
     def variables(within: Interaction) -> frozenset[str]:

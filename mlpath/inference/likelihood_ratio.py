@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from mlpath.arrays import Array
 from mlpath.design.predictor import PredictionRows
 from mlpath.design.record import Design
 from mlpath.errors import DataError, FormulaError, listing
@@ -13,8 +14,9 @@ from mlpath.fitting import Fit, estimate
 from mlpath.fitting.draws import Seed
 from mlpath.inference.bootstrap import refit, replicates
 from mlpath.inference.mixtures import boundary_pvalue
-from mlpath.likelihood.scaling import new_columns
+from mlpath.likelihood.scaling import column_sums
 from mlpath.prediction.simulation import columns_with, simulate
+from mlpath.specification.constraints import forms
 from mlpath.specification.layout import Interaction, Layout, Regressor
 
 # A likelihood ratio this far below zero is more than quadrature's error.
@@ -32,7 +34,7 @@ class LikelihoodRatio(NamedTuple):
 def compare(full: Fit, restricted: Fit, replications: int, seed: Seed) -> LikelihoodRatio:
     _require_same_data(full.design, restricted.design)
     restricted = _without_added_links(restricted, full.design.layout)
-    freedom = size(full.design.layout) - size(restricted.design.layout)
+    freedom = added_parameters(full.design.layout, restricted.design.layout)
     if freedom <= 0:
         raise FormulaError(
             "The restricted model must have fewer parameters. Call compare_lr_test on the larger "
@@ -60,10 +62,8 @@ def compare(full: Fit, restricted: Fit, replications: int, seed: Seed) -> Likeli
     )
 
 
-def size(layout: Layout) -> int:
-    """The number of all parameters."""
-    infinite = sum(outcome.infinite for outcome in layout.outcomes)
-    return len(layout.params) + infinite + layout.space.variances
+def added_parameters(full: Layout, restricted: Layout) -> int:
+    return full.parameters.free_count - restricted.parameters.free_count
 
 
 def refit_as(fit: Fit, reml: bool, nodes: int | None) -> Fit:
@@ -193,23 +193,54 @@ def _require_nested_fixed(full: Design, restricted: Design) -> bool:
         )
         return full.layout.groups != restricted.layout.groups or np.allclose(first, second, 1e-9, 0)
 
-    others = [r for r in restricted.layout.params if not shared(r)]
-    names = [outcome.name for outcome in full.layout.outcomes]
+    params = restricted.layout.params
+    others = [r for r in params if not shared(r)]
+    # It takes the restricted model's [γ, 1] to the full one's.
+    embedding = np.zeros((len(full.layout.params) + 1, len(params) + 1))
+    embedding[-1, -1] = 1
     if others:
         _require_one_order(full, restricted, "Terms that differ in name are compared row by row")
-    for r in others:
-        k = names.index(restricted.layout.outcomes[r.equation].name)
-        columns = [
-            PredictionRows.fitted(full).values(full.layout.params[p])
-            for p in full.layout.params_of(k)
-        ]
-        values = PredictionRows.fitted(restricted).values(r)
-        if new_columns(np.array([*columns, values]))[-1]:
+    for column, r in enumerate(params):
+        if r in others:
+            embedding[:-1, column] = _weights_in(full, restricted, r)
+        else:
+            embedding[full.layout.params.index(known[_identity(restricted.layout, r)]), column] = 1
+    same_space = _require_nested_constraints(full.layout, restricted.layout, embedding)
+    return same_space and not others
+
+
+def _weights_in(full: Design, restricted: Design, r: Regressor) -> Array:
+    """(p,): a column of the restricted model as a sum of the full one's."""
+    names = [outcome.name for outcome in full.layout.outcomes]
+    places = full.layout.params_of(names.index(restricted.layout.outcomes[r.equation].name))
+    columns = [PredictionRows.fitted(full).values(full.layout.params[p]) for p in places]
+    values = PredictionRows.fitted(restricted).values(r)
+    found = column_sums(np.array([*columns, values])).get(len(places))
+    if found is None:
+        raise FormulaError(
+            f"The models are not nested: the full one does not span '{r.name}'. Compare them "
+            "by `aic` from ML fits."
+        )
+    weights = np.zeros(len(full.layout.params))
+    weights[[places[i] for i in found]] = list(found.values())
+    return weights
+
+
+def _require_nested_constraints(full: Layout, restricted: Layout, embedding: Array) -> bool:
+    """Refuse a restricted model that can break a constraint of the full one.
+
+    Returns whether their free coefficients are the same, in units that give one REML criterion.
+    """
+    reach = embedding @ restricted.parameters.solution
+    rows = forms(full.constraints, [r.name for r in full.params])
+    for constraint, row in zip(full.constraints, rows, strict=True):
+        if (np.abs(row @ reach) > 1e-7 * (np.abs(row) @ np.abs(reach))).any():
             raise FormulaError(
-                f"The models are not nested: the full one does not span '{r.name}'. Compare them "
-                "by `aic` from ML fits."
+                f"The models are not nested: the restricted one lacks the constraint "
+                f"'{constraint}'. Add it there, or compare them by `aic` from ML fits."
             )
-    return not others and len(known) == len(restricted.layout.params)
+    free = reach[np.ix_(full.parameters.free_coefficients, restricted.parameters.free_coefficients)]
+    return len(free) == len(free.T) and bool(np.isclose(abs(np.linalg.det(free)), 1))
 
 
 def _require_nested_variances(full: Layout, restricted: Layout) -> int:

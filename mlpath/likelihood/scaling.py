@@ -91,10 +91,17 @@ def new_columns(columns: Array, share: float = 1e-7, rounding: float = 1e-12) ->
     A column is new if its residual exceeds a `share` of its variation about its mean, and
     `rounding` times its length.
     """
+    spanned = column_sums(columns, share, rounding)
+    return np.array([place not in spanned for place in range(len(columns))])
+
+
+def column_sums(
+    columns: Array, share: float = 1e-7, rounding: float = 1e-12
+) -> dict[int, dict[int, float]]:
+    """For each column that is not among `new_columns`, its weights on those that are."""
     variation = np.linalg.norm(columns - columns.mean(axis=1, keepdims=True), axis=1)
     floor = np.maximum(share * variation, rounding * np.linalg.norm(columns, axis=1))
-    spanned = dict(dependent_columns(triangular_root(columns.copy()), floor))
-    return np.array([place not in spanned for place in range(len(columns))])
+    return dict(dependent_columns(triangular_root(columns.copy()), floor))
 
 
 def require_independent(root: Array, floor: Array, equation: int, factor: int | None) -> None:

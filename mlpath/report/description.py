@@ -25,6 +25,7 @@ def model_facts(design: Design) -> list[tuple[str, str]]:
     ]
     typed += [f"{equations[j].name} ~~ {equations[k].name}" for k, j in layout.error_pairs]
     facts = labelled("Equations", typed) + labelled("Between", list(specification.between))
+    facts += labelled("Constraints", list(map(str, layout.constraints)))
     return facts + centring_facts(design)
 
 

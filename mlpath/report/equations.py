@@ -39,7 +39,7 @@ def _equation_table(fit: Fit, k: int, means: dict[int, tuple[str, Array]]) -> Ta
     test = t_test(fit, contrasts)
     columns = {
         "estimate": map(number, test.estimate),
-        "se": map(number, test.se),
+        "se": (number(se) if se else "fixed" for se in test.se),
         "t" if use_t else "z": (fixed(value, 2) for value in test.statistic),
         "df": (fixed(value, 1) for value in test.df),
         "p": map(probability, test.pvalue),

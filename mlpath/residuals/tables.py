@@ -145,7 +145,7 @@ def _posterior_variances(fit: Fit, factor: str) -> Iterator[Column]:
     coefficients, owners, columns = fit.between_design(factor)
     rows = [[each.key for each in coefficients].index(regressor.key) for regressor in random]
     between = np.array([root[owners == row].T @ columns[owners == row] for row in rows])
-    between = between.reshape(len(rows), len(root), columns.shape[1])
+    between = between.reshape(len(rows), root.shape[1], columns.shape[1])
     slopes = 0 * between if posterior.gamma_slopes is None else posterior.gamma_slopes
     separator = "_" if len(random) >= 10 else ""
     for prefix, what, shifts in (

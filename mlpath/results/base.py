@@ -10,8 +10,9 @@ from statsmodels.base.model import LikelihoodModelResults
 from mlpath.arrays import Array
 from mlpath.errors import FormulaError
 from mlpath.fitting import Fit
-from mlpath.formula.names import find, loose, spellings
+from mlpath.formula.names import find
 from mlpath.inference.contrasts import TTest, coefficient_tests
+from mlpath.specification.hypotheses import CoefficientNames
 from mlpath.specification.layout import Layout
 
 
@@ -35,7 +36,7 @@ class ResultsBase(LikelihoodModelResults):
         self.reml, self.method = fit.options.reml, fit.options.method
         self.cov_type, self.ddf = fit.options.cov_type, fit.freedom.rule
         self.converged, self.nobs = fit.estimates.converged, fit.design.nobs
-        self.df_model = len(self._names)
+        self.df_model = int(fit.design.layout.parameters.free_coefficients.sum())
         self.df_resid = self.nobs * len(fit.design.layout.individual) - self.df_model
 
     def __repr__(self) -> str:
@@ -53,20 +54,8 @@ class ResultsBase(LikelihoodModelResults):
         return coefficient_tests(self._fit)
 
     @cached_property
-    def _spellings(self) -> dict[str, int]:
-        """Each parameter's place under every name that it answers to."""
-        layout = self._layout
-        others = {
-            loose(name): place
-            for place, r in enumerate(layout.params)
-            for name in spellings(r.within, r.between, layout.outcomes[r.equation].name)
-        }
-        return others | {loose(name): place for place, name in enumerate(self._names)}
-
-    def _place(self, name: str) -> int:
-        place = self._spellings.get(loose(name))
-        exact = {own: place for place, own in enumerate(self._names)}
-        return find(name, exact, "coefficient") if place is None or name in exact else place
+    def _coefficient_names(self) -> CoefficientNames:
+        return CoefficientNames(self._layout)
 
     def _factor(self, factor: str | None) -> str:
         known = {name: name for name in self._layout.random}
@@ -74,7 +63,7 @@ class ResultsBase(LikelihoodModelResults):
 
     @property
     def bse(self) -> pd.Series:
-        """The standard errors of `params`."""
+        """The standard errors of `params`; zero for a coefficient that `constraints` fix."""
         return self._by_param(self._tests.se)
 
     @property
@@ -168,7 +157,8 @@ class ResultsBase(LikelihoodModelResults):
         places: Any = slice(None)
         if column is not None:
             wanted = np.asarray(column, dtype=object)
-            places = [self._place(c) if isinstance(c, str) else c for c in wanted.ravel()]
+            place = self._coefficient_names.place
+            places = [place(c) if isinstance(c, str) else c for c in wanted.ravel()]
             column = np.reshape(places, wanted.shape)
         cov = super().cov_params(r_matrix, column, scale, cov_p, other)
         if r_matrix is not None or np.ndim(cov) == 0:

@@ -1,21 +1,21 @@
 """Tests of linear hypotheses about γ, each with its own degrees of freedom."""
 
-import re
-from collections import Counter
-from collections.abc import Mapping
 from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
-import patsy
 from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 
 from mlpath.arrays import Array
 from mlpath.errors import FormulaError, suggestion
-from mlpath.formula.names import loose
 from mlpath.inference.anova import term_contrasts, term_places
-from mlpath.inference.contrasts import MOST_FREEDOM, t_test, wald_test
+from mlpath.inference.contrasts import MOST_FREEDOM, WaldTest, t_test, wald_test
 from mlpath.results.base import ResultsBase
+
+_DECIDED = (
+    "The model's `constraints` decide this hypothesis, so this fit cannot test it. Fit the model "
+    "without them, and call t_test() or compare_lr_test() on that result."
+)
 
 
 class Hypotheses(ResultsBase):
@@ -38,7 +38,9 @@ class Hypotheses(ResultsBase):
         -------
         statsmodels.stats.contrast.ContrastResults
         """
-        test = t_test(self._fit, *self._constraints(r_matrix), self._cov(cov_p))
+        test = t_test(self._fit, *self._coefficient_names.linear(r_matrix), self._cov(cov_p))
+        if np.isnan(test.df).all():
+            raise FormulaError(_DECIDED)
         effect, statistic, sd, freedom = test.estimate, test.statistic, test.se, test.df
         if not (self.use_t if use_t is None else use_t):
             return ContrastResults(effect=effect, statistic=statistic, sd=sd, distribution="norm")
@@ -63,14 +65,10 @@ class Hypotheses(ResultsBase):
         -------
         statsmodels.stats.contrast.ContrastResults
         """
-        test = wald_test(self._fit, *self._constraints(r_matrix), self._cov(cov_p))
-        as_f = self.use_t if use_f is None else use_f
-        value = test.f if as_f else test.chi2
-        statistic = value if scalar else np.full((1, 1), value)
-        if not as_f:
-            return ContrastResults(statistic=statistic, df_denom=test.df_num, distribution="chi2")
-        freedom = min(test.df_denom, MOST_FREEDOM)
-        return ContrastResults(F=statistic, df_denom=freedom, df_num=test.df_num)
+        test = self._wald(r_matrix, cov_p)
+        if not test.df_num:
+            raise FormulaError(_DECIDED)
+        return _as_results(test, self.use_t if use_f is None else use_f, scalar)
 
     def f_test(self, r_matrix: Any, cov_p: Any = None) -> ContrastResults:
         """Test linear hypotheses jointly with an F test; see `wald_test`."""
@@ -88,7 +86,8 @@ class Hypotheses(ResultsBase):
         -------
         DataFrame
             A row for each term, such as ``a->y``: `statistic`, `df_num`, `df_denom` and `pvalue`.
-            The standard errors and degrees of freedom are the fit's.
+            The standard errors and degrees of freedom are the fit's. A term that `constraints` fix
+            has no test.
         """
         terms = term_contrasts(self._fit.design)
         tests = [wald_test(self._fit, contrasts) for contrasts in terms.values()]
@@ -125,7 +124,7 @@ class Hypotheses(ResultsBase):
             tests.append((part, identity[places]))
         rows = {}
         for name, constraint in (*tests, *(extra_constraints or ())):
-            test = self.wald_test(constraint, scalar=scalar)
+            test = _as_results(self._wald(constraint), self.use_t, scalar)
             freedom = (test.df_num, test.df_denom) if self.use_t else (test.df_denom,)
             rows[name] = (test.statistic, float(np.squeeze(test.pvalue)), *freedom)
         columns = ["statistic", "pvalue", "df_constraint", "df_denom"][: 3 + self.use_t]
@@ -144,74 +143,17 @@ class Hypotheses(ResultsBase):
             return None
         if np.shape(cov_p) != (len(self._names),) * 2:
             raise FormulaError("cov_p must have a row and a column for each of `params`.")
-        return np.asarray(self._in_order(self._in_order(cov_p, axis=0), axis=1), dtype=float)
+        in_order = self._coefficient_names.in_order
+        return np.asarray(in_order(in_order(cov_p, axis=0), axis=1), dtype=float)
 
-    def _constraints(self, given: Any) -> tuple[Array, Array]:
-        """R and q, through patsy whichever formula engine statsmodels is set to."""
-        names = [f"_b{place}_" for place in range(len(self._names))]
-        try:
-            constraint = patsy.DesignInfo(names).linear_constraint(self._for_patsy(given))
-        except FormulaError:
-            raise
-        except (patsy.PatsyError, ValueError, TypeError) as error:
-            reason = re.sub(
-                r"_b(\d+)_", lambda m: self._names[int(m[1])], str(error).split("\n")[0]
-            )
-            raise FormulaError(f"Cannot read the constraint {given!r}: {reason}.") from None
-        contrasts, values = constraint.coefs, constraint.constants.ravel()
-        finite = np.isfinite(contrasts).all() and np.isfinite(values).all()
-        if not finite or not contrasts.any(axis=1).all():
-            raise FormulaError("Each constraint needs finite numbers, and a weight that is not 0.")
-        return contrasts, values
-
-    def _for_patsy(self, given: Any) -> Any:
-        """Any form of constraint, with places instead of names."""
-        if isinstance(given, str):
-            return self._with_places(given)
-        if isinstance(given, dict):
-            return {self._place(n) if isinstance(n, str) else n: v for n, v in given.items()}
-        if isinstance(given, tuple) and len(given) == 2 and not isinstance(given[0], str):
-            contrasts = np.atleast_2d(self._in_order(given[0], axis=-1))
-            values = np.full(len(contrasts), given[1]) if np.ndim(given[1]) == 0 else given[1]
-            return contrasts, values
-        if isinstance(given, list | tuple | np.ndarray | pd.Index) and _are_names(given):
-            return [self._with_places(each) for each in given]
-        return self._in_order(given, axis=-1)
-
-    def _in_order(self, table: Any, axis: int) -> Any:
-        """A table with one labelled axis in the order of `params`, and zero for absent names."""
-        if not isinstance(table, pd.Series | pd.DataFrame) or not _are_names(table.axes[axis]):
-            return table
-        axis %= table.ndim
-        places = [self._place(name) for name in table.axes[axis]]
-        if len(set(places)) < len(places):
-            raise FormulaError("Two labels name the same coefficient.")
-        by_place = table.set_axis(places, axis=axis)
-        return by_place.reindex(range(len(self._names)), axis=axis, fill_value=0)
-
-    def _with_places(self, text: str) -> str:
-        """A constraint with each coefficient's name, in any spelling, replaced by its place."""
-        if not text.strip():
-            raise FormulaError("A constraint is empty.")
-        # Names that differ only in spacing or quotes must be found before those are evened out.
-        counts = Counter(map(loose, self._names))
-        alike = {name: place for place, name in enumerate(self._names) if counts[loose(name)] > 1}
-        replaced = _substitute(loose(_substitute(text, alike)), self._spellings)
-        if unknown := re.search(r"[^-+*/=,]*->[^-+*/=,]*|(?<![\w.])(?!_b\d+_)[^\W\d]\w*", replaced):
-            raise FormulaError(
-                f"There is no coefficient '{unknown[0]}'. {suggestion(unknown[0], self._names)}"
-            )
-        return replaced
+    def _wald(self, r_matrix: Any, cov_p: Any = None) -> WaldTest:
+        return wald_test(self._fit, *self._coefficient_names.linear(r_matrix), self._cov(cov_p))
 
 
-def _are_names(items: Any) -> bool:
-    return np.iterable(items) and {isinstance(each, str) for each in items} == {True}
-
-
-def _substitute(text: str, places: Mapping[str, int]) -> str:
-    """Replace whole names, the longest first."""
-    if not places:
-        return text
-    names = "|".join(map(re.escape, sorted(places, key=len, reverse=True)))
-    pattern = rf"(?<![\w.:~>])(?:{names})(?![\w:~\[])"
-    return re.sub(pattern, lambda match: f"_b{places[match[0]]}_", text)
+def _as_results(test: WaldTest, as_f: bool, scalar: bool) -> ContrastResults:
+    value = test.f if as_f else test.chi2
+    statistic = value if scalar else np.full((1, 1), value)
+    if not as_f:
+        return ContrastResults(statistic=statistic, df_denom=test.df_num, distribution="chi2")
+    freedom = min(test.df_denom, MOST_FREEDOM)
+    return ContrastResults(F=statistic, df_denom=freedom, df_num=test.df_num)

@@ -25,6 +25,10 @@ class Constraint:
         right = {label: -sign * w for label, w in self.weights.items() if sign * w < 0}
         return f"{_sum(left, 0.0)} = {_sum(right, sign * self.value)}"
 
+    def relabelled(self, labels: Mapping[str, str]) -> "Constraint":
+        weights = {labels.get(label, label): weight for label, weight in self.weights.items()}
+        return Constraint(weights, self.value)
+
 
 def _sum(weights: Mapping[str, float], constant: float) -> str:
     text = " + ".join(label if w == 1 else f"{w:.12g} * {label}" for label, w in weights.items())

@@ -271,6 +271,10 @@ class Layout:
         params = (self.params[place] for place in self.params_of(equation, within))
         return [p for p in params if all(factor in self.levels[piece] for piece in p.between)]
 
+    def count_free(self, params: Sequence[Regressor]) -> int:
+        """The number of some parameters, less those that the constraints determine."""
+        return self.parameters.count_free([self.params.index(each) for each in params])
+
     @cached_property
     def space(self) -> VarianceParameters:
         variances = [(k, k) for k, o in enumerate(self.outcomes) if o.estimates_error_variance]
