@@ -12,7 +12,7 @@ from mlpath.building.row_wise import find_not_rowwise
 from mlpath.data.group_tables import GroupTable
 from mlpath.data.grouping import Grouping, group_by
 from mlpath.data.panel import Panel
-from mlpath.data.sample import Sample, Sources, binary_labels, choose_sample
+from mlpath.data.sample import Sample, Sources, choose_sample, outcome_labels
 from mlpath.data.tables import Table
 from mlpath.design.problem import Centres, SufficientStatistics, group_pieces, read_rows
 from mlpath.design.record import Design, GroupVariables, Level, row_weights
@@ -276,7 +276,7 @@ def _events(specification: Specification, sources: Sources) -> dict[str, list[An
     """The two labels of each binary outcome, which every formula then reads as 0 and 1."""
     pairs = zip(specification.system.equations, specification.families, strict=True)
     events = {
-        equation.name: binary_labels(sources.variable(equation.name).values, family)
+        equation.name: outcome_labels(sources.variable(equation.name).values, family)
         for equation, family in pairs
         if family.categorical and equation.outcome.bare
     }

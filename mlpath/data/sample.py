@@ -264,7 +264,7 @@ def _losses(
     )
 
 
-def binary_labels(column: pd.Series, family: Family) -> list[Any]:
+def outcome_labels(column: pd.Series, family: Family) -> list[Any]:
     """A categorical outcome's labels, in the order of their codes."""
     labels = factorize(column)[1]
     # Sorting by code point would put "Yes" before "no".

@@ -15,8 +15,8 @@ from mlpath.identification.outcomes import (
     refuse_outcome_means,
     refuse_separating_groups,
     refuse_separation,
-    require_counts,
     require_error_variance,
+    require_support,
 )
 from mlpath.likelihood.moments.reduction import Reduced
 from mlpath.likelihood.sparse import check_size
@@ -65,7 +65,7 @@ def identified(design: Design) -> Design:
     if not layout.moments_suffice:
         factors = design.columns.factors
         check_size([f.codes for f in factors], list(map(len, factors)), layout.space.sizes)
-        require_counts(design)
+        require_support(design)
     design = drop_aliased(design)
     _ = design.problem  # What is collinear in all rows is refused, not left out.
     design = drop_infinite(design)

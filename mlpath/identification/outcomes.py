@@ -84,7 +84,7 @@ def require_error_variance(layout: Layout, reduced: Reduced) -> None:
             )
 
 
-def require_counts(design: Design) -> None:
+def require_support(design: Design) -> None:
     """Refuse values that an outcome's family cannot take."""
     for outcome in design.layout.outcomes:
         if not outcome.family.normal_errors:

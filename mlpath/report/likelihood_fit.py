@@ -188,8 +188,9 @@ def _notes(fit: Fit) -> Iterator[str]:
             )
         if random and groups < _FEW_GROUPS:
             yield f"With only {groups} groups of {factor}, its variances are very uncertain."
-    if not layout.gaussian and layout.all_random:
-        yield "Logit, probit and Poisson coefficients hold within a group, on the link's scale."
+    linked = dict.fromkeys(o.family.name for o in layout.outcomes if not o.family.identity_link)
+    if linked and layout.all_random:
+        yield f"The {' and '.join(linked)} coefficients hold within a group, on the link's scale."
     if layout.all_random:
         yield from _variance_notes(fit)
     else:
