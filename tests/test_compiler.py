@@ -235,7 +235,7 @@ def test_the_later_of_two_labels_is_the_event(column):
 )
 def test_statsmodels_families(family, name):
     model = build(DATA, ["m ~ x", "b ~ m"], family={"b": family})
-    assert [outcome.family for outcome in model.design.layout.outcomes] == ["gaussian", name]
+    assert [outcome.family.name for outcome in model.design.layout.outcomes] == ["gaussian", name]
 
 
 @pytest.mark.parametrize(

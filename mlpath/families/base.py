@@ -68,18 +68,6 @@ class Family(ABC):
     def __str__(self) -> str:
         return self.name
 
-    def __eq__(self, other: object) -> bool:
-        return self.name == str(other)
-
-    def __hash__(self) -> int:
-        return hash(self.name)
-
-    def limit_side(self, outcome: Array) -> Array:
-        return self.separation_side(outcome)
-
-    def expansion(self, outcome: Array, eta: Array) -> tuple[Array, Array, Array]:
-        return self.derivatives(outcome, eta)
-
     @property
     def tags(self) -> tuple[str, ...]:
         """What a summary or a diagram says beside the outcome's name."""

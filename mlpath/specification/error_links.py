@@ -44,11 +44,14 @@ def _unordered_pairs(layout: Layout, system: System) -> list[tuple[int, int]]:
 
 
 def require_linkable(layout: Layout) -> None:
-    """Refuse a link between deviation scores and an ordinary equation."""
+    """Refuse a link between deviation scores and an ordinary equation, or without a copula."""
     for pair in layout.error_pairs:
         first, second = (layout.outcomes[k] for k in pair)
+        line = f"'{second.name} ~~ {first.name}'"
         if first.deviation != second.deviation:
-            raise needs.ERROR_LINK.refusal(Need.SAME_SCORES, f"'{second.name} ~~ {first.name}'")
+            raise needs.ERROR_LINK.refusal(Need.SAME_SCORES, line)
+        if not all(each.family.normal_errors or each.family.copula for each in (first, second)):
+            raise needs.ERROR_LINK.refusal(Need.COPULA, line)
 
 
 def require_identified_errors(layout: Layout, system: System) -> None:

@@ -29,6 +29,7 @@ class Need(Enum):
     # The rest are properties of the part of a model that a request names.
     SAME_SCORES = "both equations on deviation scores, or neither"
     NO_DISCRETE_PATH = "a Gaussian outcome, or no path between the two"
+    COPULA = "families whose errors can covary"
     LAGGED_STATE = "a binary outcome whose equation holds its own lag"
     ROWWISE_TERMS = "terms that each row or group determines"
     NAMED_GROUPS = "the name of the grouping column"
@@ -125,6 +126,11 @@ ERROR_LINK = _operation(
         Need.NO_DISCRETE_PATH,
         "Between two outcomes that are not Gaussian, mlpath cannot tell the link from the path.",
         "Remove the line, or the path.",
+    ),
+    (
+        Need.COPULA,
+        "Each must say how a normal error decides its outcome, as the built-in ones do.",
+        "Remove any such line, and pass `error_cov='diagonal'`.",
     ),
 )
 DASK = _operation(

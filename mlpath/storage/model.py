@@ -1,6 +1,7 @@
 """The compiled model as a record: its equations, their columns, and what is random."""
 
-from mlpath.families import find_family
+from mlpath.errors import DataError
+from mlpath.families import FAMILIES, Family
 from mlpath.specification.layout import CentredInteraction, Layout, Outcome, Regressor, Stored
 from mlpath.storage.values import Record
 
@@ -109,7 +110,7 @@ def _write_equation(outcome: Outcome) -> Record:
 def _read_equation(record: Record) -> Outcome:
     return Outcome(
         name=record["outcome"],
-        family=find_family(record["family"]),
+        family=_read_family(record["family"]),
         group_level=record["among_groups"],
         deviation=record["deviation_scores"],
         known=record["known_variance"],
@@ -123,3 +124,11 @@ def _read_equation(record: Record) -> Outcome:
         ),
         infinite=record["infinite_coefficients"],
     )
+
+
+def _read_family(name: str) -> Family:
+    if name not in FAMILIES:
+        raise DataError(
+            f"The saved model has the family {name!r}, which this mlpath lacks. Upgrade it."
+        )
+    return FAMILIES[name]
