@@ -16,6 +16,7 @@ from mlpath.data.sample import Sample, Sources, choose_sample, outcome_labels
 from mlpath.data.tables import Table
 from mlpath.design.problem import Centres, SufficientStatistics, group_pieces, read_rows
 from mlpath.design.record import Design, GroupVariables, Level, row_weights
+from mlpath.design.stored_columns import outcome_copies
 from mlpath.errors import DataError, FormulaError, suggestion
 from mlpath.formula.expressions import Expression, GroupStatistic, Lag, Name
 from mlpath.formula.terms import parse_factor
@@ -107,7 +108,8 @@ def finish_design(draft: Design, summary: SufficientStatistics) -> Design:
     """The draft with what its moments show, checked."""
     layout = link_errors(mark_deviation_scores(draft.layout, summary), draft.specification)
     design = replace(draft, layout=layout, centres=summary.centres, stored_statistics=summary)
-    return checks.identified(replace(design, layout=without_exact_links(design)))
+    layout = replace(without_exact_links(design), stored=outcome_copies(design))
+    return checks.identified(replace(design, layout=layout))
 
 
 def key_columns(groups: Any, data: Table) -> tuple[str, ...]:
