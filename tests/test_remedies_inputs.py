@@ -267,17 +267,19 @@ PARTITIONED = [
         schools(dd.from_pandas(SCHOOLS)),
         schools(dd.from_pandas(SCHOOLS).compute()),
     ),
-    on_dask("Name their column", "y ~ x", model(data=DASK), groups=DATA.g.to_numpy()),
-    on_dask("Keep one", "y ~ x + (1 | g) + (1 | t)", term("x", DASK)),
-    on_dask("non-Gaussian", "b ~ x + (1 | g)", family="logit"),
-    on_dask("A lag needs", "y ~ lag(y) + (1 | g)", time="t"),
+    on_dask("Name it in `groups`", "y ~ x", model(data=DASK), groups=DATA.g.to_numpy()),
+    on_dask("one grouping factor", "y ~ x + (1 | g) + (1 | t)", term("x", DASK)),
+    on_dask("Gaussian equations", "b ~ x + (1 | g)", family="logit"),
+    on_dask("without lags", "y ~ lag(y) + (1 | g)", time="t"),
     on_dask("known_variance", "y ~ x + (1 | g)", known_variance="v"),
     on_dask(
-        "Use center()", "y ~ I(x - x.mean())", term("center(x) + scale(z) + group_mean(x)", DASK)
+        "only `center`, `scale`",
+        "y ~ I(x - x.mean())",
+        term("center(x) + scale(z) + group_mean(x)", DASK),
     ),
-    on_dask("Store its columns", "y ~ poly(x, 1) + (1 | g)", stored(DATA.x / DATA.x.std())),
+    on_dask("Store the term's columns", "y ~ poly(x, 1) + (1 | g)", stored(DATA.x / DATA.x.std())),
     on_dask(
-        "Store the inner one",
+        "not one inside another",
         "y ~ group_mean(center(x)) + (1 | g)",
         term("group_mean(own)", DASK.assign(own=DASK.x - DATA.x.mean())),
     ),
@@ -285,11 +287,11 @@ PARTITIONED = [
 ENTROPY = [
     ("from 2 to", gme(points=1), gme(points=2)),
     (
-        "Gaussian equations. Use fit()",
+        "with an error. Use `fit()`",
         gme("b ~ (1 | g)", {"family": "logit"}),
         model("b ~ (1 | g)", family="logit"),
     ),
-    ("one grouping factor. Use fit()", gme("y ~ (1 | g) + (1 | t)"), term("(1 | t)")),
+    ("two levels. Use `fit()`", gme("y ~ (1 | g) + (1 | t)"), term("(1 | t)")),
     ("error covariances", gme([*LINKED, "m ~~ y"]), model([*LINKED, "m ~~ y"])),
     ("known_variance", gme(options={"known_variance": "v"}), model(known_variance="v")),
     (

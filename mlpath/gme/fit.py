@@ -19,6 +19,7 @@ from mlpath.gme.jackknife import jackknife_root
 from mlpath.gme.supports import ARGUMENTS, Chosen, Intervals, Supports, build_equation, read_bounds
 from mlpath.optimise.objective import Posterior
 from mlpath.progress import Progress
+from mlpath.specification import needs
 
 _MOST_POINTS = 101
 
@@ -109,18 +110,7 @@ def _sampling(root: Array) -> ParameterCovariance:
 
 def _require_supported(design: Design) -> None:
     layout, groups = design.layout, len(design.groups.sizes)
-    obstacles = {
-        "needs Gaussian equations": not layout.gaussian,
-        "needs one grouping factor": len(layout.random) > 1,
-        "cannot estimate error covariances (~~)": bool(layout.error_pairs),
-        "has no use for known_variance": layout.known_variances,
-        "cannot fit equations among group-level variables": any(
-            o.group_level for o in layout.outcomes
-        ),
-    }
-    for reason, applies in obstacles.items():
-        if applies:
-            raise FormulaError(f"fit_gme() {reason}. Use fit() for this model.")
+    needs.MAXIMUM_ENTROPY.require(needs.traits(layout))
     width = max(len(layout.regressors_of(k)) for k in layout.individual)
     if groups * width**2 > limits.SANDWICH_CELLS:
         raise DataError(
