@@ -83,11 +83,11 @@ class Expression:
 
     @property
     def keeps_levels(self) -> bool:
-        """Whether, as a factor, its levels are its first input's own values."""
+        """Whether its categories are its first input's values, as in `f` or `C(f, Sum)`."""
         return self.bare or self.code.startswith(("C(_0)", "C(_0,"))
 
     def walk(self) -> Iterator[Input]:
-        """The inputs, those inside group statistics included."""
+        """Yield every input, including those inside group statistics."""
         for source in self.inputs:
             yield source
             if isinstance(source, GroupStatistic):
@@ -95,7 +95,7 @@ class Expression:
 
     @property
     def names(self) -> set[str]:
-        """The names that it reads at the same time point."""
+        """The columns that it reads in the same row, without those that it only lags."""
         return {source.text for source in self.walk() if isinstance(source, Name)}
 
     @property
@@ -104,7 +104,7 @@ class Expression:
 
 
 class Quoting:
-    """Stands plain identifiers in for back-quoted and accented names while they are parsed.
+    """Replaces back-quoted and accented names by plain identifiers, so that Python parses them.
 
     Python would reject the first kind and normalise the second.
     """
@@ -144,7 +144,7 @@ class Quoting:
 
 
 def parse_expression(code: str, quoting: Quoting) -> Expression:
-    """Parse Python code whose awkward names `quoting` has hidden."""
+    """Parse Python code in which `quoting` has replaced names that are not identifiers."""
     return _Reader(quoting, 0).read(ast.parse(code.strip(), mode="eval").body)
 
 
@@ -203,7 +203,7 @@ class _Reader(ast.NodeTransformer):
         return node
 
     def _refuse_wide_basis(self, node: ast.Call) -> None:
-        """formulaic would form all the columns before they could be counted."""
+        """Refuse a spline or polynomial with too many columns, before formulaic builds them."""
         for size in (
             *node.args[1:2],
             *(k.value for k in node.keywords if k.arg in ("df", "degree")),
@@ -242,7 +242,7 @@ class _Reader(ast.NodeTransformer):
         return given[0], given[1] if len(given) == 2 else None
 
     def _initial(self, node: ast.Call) -> ast.AST:
-        """`initial(y, k, factor=f)`, or `initial()` around a function of one lag or column."""
+        """Parse `initial(y, k, factor=f)`, or `initial()` around a function of a lag or column."""
         factor = next((self._column(k.value) for k in node.keywords if k.arg == "factor"), None)
         node = ast.Call(node.func, node.args, [k for k in node.keywords if k.arg != "factor"])
         variable = self._arguments(node, "k")[0]

@@ -9,7 +9,7 @@ from mlpath.formula.expressions import Expression, GroupStatistic, Input, Lag
 
 @dataclass(frozen=True)
 class Reading:
-    """One way in which a term is a function of a variable.
+    """A variable that a term depends on, and whether through a lag or a group statistic.
 
     Attributes
     ----------
@@ -25,7 +25,7 @@ class Reading:
 
 
 def readings(source: Input) -> Iterator[Reading]:
-    """The columns behind an input. An initial value comes before every row, so it reads none."""
+    """The variables that an input depends on. An initial value is exogenous, so it has none."""
     if isinstance(source, GroupStatistic):
         inner = (each for part in source.argument.inputs for each in readings(part))
         yield from (replace(each, by_group=True) for each in inner)
@@ -57,7 +57,7 @@ class Graph:
         return list(map(explained_by, self.outcomes, self.predictors))
 
     def sources(self, expression: Expression, over_time: bool = False) -> set[int]:
-        """The equations of whose outcomes an expression is a function."""
+        """The equations whose outcomes an expression depends on."""
         read = expression.names | expression.lagged if over_time else expression.names
         texts = {expression.text, *(source.text for source in expression.inputs)}
         texts |= {self.made_from[name] for name in read if name in self.made_from}
@@ -79,7 +79,7 @@ class Graph:
         ]
 
     def ancestors(self, k: int, over_time: bool = False) -> set[int]:
-        """The equations from whose outcomes some route leads to this one."""
+        """The equations that lead to this one, directly or through others."""
         found, waiting = set[int](), [k]
         while waiting:
             parents = self.parents(waiting.pop(), over_time)
@@ -89,7 +89,7 @@ class Graph:
 
     @cached_property
     def order(self) -> list[int]:
-        """Causes before effects, and otherwise as numbered. It leaves out what a loop feeds."""
+        """The equations in topological order, without those on a cycle or downstream of one."""
         parents = [self.parents(k) for k in range(len(self.outcomes))]
         order: list[int] = []
         while ready := [k for k, own in enumerate(parents) if k not in order and own <= set(order)]:

@@ -124,7 +124,7 @@ def _refuse_prefixes(line: str, terms: str, columns: Sequence[str]) -> None:
 
 
 def _refuse_crosses(text: str, columns: Sequence[str]) -> None:
-    """Stata's interaction would pass for a comment, and take the rest of its line with it."""
+    """Refuse Stata's `a#b`, whose # would be read as the start of a comment."""
     pattern = rf"^[^#\n]*?\b(\w+(##?)(?:[ic]\.)?({_NAME}))"
     for found in re.finditer(pattern, blank_quotes(text), re.MULTILINE):
         if found[3] in columns:

@@ -38,7 +38,7 @@ def spellings(within: Sequence[str], between: Sequence[str], outcome: str) -> It
 
 
 def find(name: object, known: Mapping[str, Value], what: str) -> Value:
-    """The value of the name that was meant."""
+    """Look up a name that a user typed, or raise an error that suggests the nearest."""
     if isinstance(name, str):
         if name in known:
             return known[name]

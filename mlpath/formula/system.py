@@ -55,7 +55,7 @@ class Equation:
         return explained_by(self.outcome, self.predictors)
 
     def reads(self, other: "Equation") -> bool:
-        """Whether the other's outcome, at the same time point, is among its predictors."""
+        """Whether the other equation's outcome, in the same row, is one of its predictors."""
         return 1 in graph_of([self, other]).parents(0)
 
 
@@ -77,7 +77,7 @@ class System:
 
     @property
     def factors(self) -> list[tuple[str, ...]]:
-        """The keys that bars name."""
+        """The grouping factors that its bars name."""
         return list(dict.fromkeys(bar.factor for e in self.equations for bar in e.bars))
 
     @property
@@ -101,7 +101,7 @@ class System:
         return tuple(dict.fromkeys(s for s in lags if s.column in outcomes and not s.initial))
 
     def initial_values(self, factor: str | None = None) -> tuple[Expression, ...]:
-        """What each lag of an outcome starts from in a group or level, transformed as it is."""
+        """The `initial()` term for each lagged outcome, under any transform that its lag has."""
         found, where = [], f", factor={factor!r}" if factor else ""
         for e in self.expressions:
             starts = [lag.at_start(factor) for lag in self.outcome_lags if lag in e.walk()]
@@ -207,7 +207,7 @@ def _with_between_models(equations: list[Equation], lines: list[str]) -> Iterato
 
 
 def _causal_order(equations: list[Equation]) -> list[Equation]:
-    """Causes before effects, and otherwise as typed."""
+    """Sort the equations topologically, keeping the typed order where no path decides."""
     explained = [equation.explained for equation in equations]
     for k, equation in enumerate(equations):
         for earlier, other in enumerate(equations[:k]):

@@ -135,7 +135,7 @@ def _explain(error: Exception) -> str:
 
 
 def _refuse_explosion(tree: Any, others: int, text: str) -> None:
-    """Bound the number of products before formulaic forms them all."""
+    """Refuse a formula that expands to too many terms, before formulaic expands it."""
     counts: dict[int, int] = {}
     nodes = [tree]
     for node in nodes:

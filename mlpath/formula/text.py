@@ -1,4 +1,4 @@
-"""Cutting formula text at the places that are outside quotes and brackets."""
+"""Splitting formula text at separators that are outside quotes and brackets."""
 
 import re
 from collections.abc import Container, Iterable

@@ -66,7 +66,7 @@ def one_line(text: str) -> str:
 
 
 def decimal_padding(table: Table) -> list[list[int]]:
-    """For each row, the digits that its numbers lack to line up with their columns' points."""
+    """For each number, the padding on its right that aligns a column's decimal points."""
     decimals = [
         [len(found[1]) if (found := _DECIMAL.fullmatch(cell)) else 0 for cell in row[1:]]
         for row in table.rows
@@ -76,7 +76,7 @@ def decimal_padding(table: Table) -> list[list[int]]:
 
 
 def panels(widths: Sequence[int], room: int) -> list[list[int]]:
-    """Runs of columns that fit side by side."""
+    """Split a wide table's columns into consecutive groups that each fit in `room`."""
     runs: list[list[int]] = [[]]
     for column, width in enumerate(widths):
         if runs[-1] and sum(widths[each] for each in runs[-1]) + width > room:

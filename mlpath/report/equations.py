@@ -14,7 +14,10 @@ def equation_tables(fit: Fit) -> list[Table]:
 
 
 def averages(fit: Fit) -> dict[int, tuple[str, Array]]:
-    """By its first γ, each moderated coefficient's name and its average's contrast."""
+    """Each moderated coefficient's mean over groups, as a label and a contrast of γ.
+
+    The key is the place of the coefficient's first γ.
+    """
     layout = fit.design.layout
     coefficients, owners, columns = fit.between_design(layout.groups)
     means, found = columns.mean(axis=1), {}

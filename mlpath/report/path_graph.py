@@ -166,7 +166,7 @@ def _spreads(layout: Layout, tau: Array, equation: int, within: Interaction) -> 
 
 
 def _derivations(design: Design, within: Interaction) -> Iterator[Arrow]:
-    """From each earlier outcome to a product or a transform of it."""
+    """Arrows from each outcome to a predictor that is a product or a transform of it."""
     sources = {k for piece in within for k in design.graph.sources(design.expression_of(piece))}
     for name in (design.layout.outcomes[k].name for k in sorted(sources)):
         if name != _term(within):

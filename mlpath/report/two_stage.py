@@ -59,7 +59,7 @@ def _level_one(layout: Layout, k: int) -> str:
 
 
 def _fixed_terms(layout: Layout, row: int, places: Sequence[int]) -> list[str]:
-    """HLM2's numbering: the coefficient's, then 0 for its constant and 1 up for its predictors."""
+    """A coefficient's terms as HLM2 numbers them: g10 for its constant, then g11, g12."""
     params = [layout.params[place] for place in places]
     start = int(bool(params and params[0].between))
     separator = "_" if row >= 10 or len(params) + start > 10 else ""

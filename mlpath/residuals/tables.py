@@ -139,7 +139,10 @@ def _coefficients(fit: Fit, factor: str) -> Iterator[Column]:
 
 
 def _posterior_variances(fit: Fit, factor: str) -> Iterator[Column]:
-    """Of U and of the coefficients, both with γ's uncertainty."""
+    """HLM2's `pv` and `pvc`: posterior covariances of U and of the coefficients.
+
+    Both include the uncertainty of γ.
+    """
     random, root = fit.design.layout.random[factor], fit.sampling.gls_root
     posterior = fit.posteriors(with_slopes=True)[factor]
     coefficients, owners, columns = fit.between_design(factor)
@@ -169,7 +172,7 @@ def _short_name(layout: Layout, regressor: Regressor) -> str:
 
 
 def _assemble(columns: Sequence[Column], index: pd.Index) -> Labelled:
-    """A name that is taken gets a number, and keeps its own in the label."""
+    """Join the columns into a table, and add a number to a name that is already taken."""
     values, labels = {}, {}
     for wanted, label, column in columns:
         name, number = wanted, 1

@@ -57,13 +57,13 @@ def group_variables(design: Design, factor: str, keep: Sequence[str]) -> dict[st
 
 
 def group_level_names(design: Design, factor: str, names: Sequence[str]) -> list[str]:
-    """Those of the names whose columns are constant within the factor."""
+    """Keep the names of the columns that are constant within the factor's groups."""
     grouping = design.rows.groupings[factor]
     return [name for name in names if not len(varying_groups(_as_stored(design, name), grouping))]
 
 
 def varying_groups(column: pd.Series, grouping: Grouping) -> pd.Index:
-    """The groups with two different values; a missing value contradicts none."""
+    """The groups in which a column is not constant, ignoring missing values."""
     rows = _observed_row(column, grouping)[grouping.codes]
     # Finite floats may differ by rounding; anything else must be equal.
     finite = column.dtype == np.float64 and not np.isinf(column.to_numpy()).any()

@@ -29,7 +29,7 @@ def write_data(design: Design) -> Record:
 
 
 def read_data(record: Record, **model: Any) -> Design:
-    """The design, of which `model` holds the parts that are not data."""
+    """Build a design from its data's record, and from its other fields in `model`."""
     cells, step, rows = record["group_level"], record["time_step"], record["rows"]
     losses = _read_losses(record["left_out"])
     return Design(

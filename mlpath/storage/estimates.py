@@ -52,7 +52,7 @@ def read_estimates(parameters: Record, estimation: Record) -> Estimates:
 
 
 def read_sampling(parameters: Record) -> ParameterCovariance:
-    """Each variance parameter is a direction of its own, so no covariance is factored again."""
+    """Split the saved covariance into the blocks of γ and the variances, without factoring it."""
     table, joint = parameters["table"], parameters["covariance"]
     places = coefficient_places(table)
     others = np.setdiff1d(np.arange(len(table)), places)

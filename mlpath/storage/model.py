@@ -57,7 +57,7 @@ def read_model(record: Record) -> Layout:
 
 
 def write_product(product: CentredInteraction) -> list[Record]:
-    """Its columns, each with the mean that it loses before they are multiplied."""
+    """An interaction's columns, each with how it is centred before they are multiplied."""
     pairs = ((piece, None) if isinstance(piece, str) else piece for piece in product)
     return [Record(column=name, centring=how) for name, how in pairs]
 

@@ -92,7 +92,7 @@ def entropy_from_record(record: Record, namespace: Mapping[str, Any]) -> Entropy
 
 
 def _write_refits(fit: Fit) -> list[Record]:
-    """Each larger model once, unless the data that are saved can give it again."""
+    """The larger models fitted for effects. None is saved if the saved data can refit it."""
     refits = {} if fit.design.has_moments else fit.memo.refits
     return [
         Record(

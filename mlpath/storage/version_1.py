@@ -88,7 +88,7 @@ def _entropy(old: Old) -> Record:
 
 
 def _conditioning_terms(typed: list[Record], categories: Old) -> Iterator[Record]:
-    """Every initial value and group mean that a lagged outcome could bring, as it was labelled."""
+    """Every initial value and group mean that version 1 could add for a lagged outcome."""
 
     def alone(source: Record) -> Record:
         return Record(label=source["label"], code="_0", inputs=[source], functions=[])
@@ -210,7 +210,7 @@ def _parameters(model: Record, found: Old, sampling: Old) -> Record:
 
 
 def _variance_tests(old: Old) -> list[Record]:
-    """Version 1 kept an F test's p-value without the F. Where the file can give both, it will."""
+    """The saved tests, which lack their F; or none, if the file's data can recompute them."""
     design = old["design"]
     by_least_squares = old["nodes"] is None and len(design["levels"]) == 1
     if by_least_squares and (

@@ -15,7 +15,7 @@ _CORNER = 7.0
 
 @dataclass(frozen=True)
 class Lane:
-    """The clear strip down which a thin arrow drops to its target, at height `end`."""
+    """A free vertical strip for a moderator's arrow, which ends at the height `end`."""
 
     source: str
     x: float
@@ -56,7 +56,7 @@ def _small_label(words: Words, left: float, middle: float) -> Label:
 
 
 def _centres(graph: PathGraph, lanes: Sequence[Lane], middle: float) -> dict[str, float]:
-    """From left to right, each box as nearly over its lanes as its neighbours allow."""
+    """Each box's x, as near to its arrows as it can be without overlap (isotonic regression)."""
     own = {name: [a.x for a in lanes if a.source == name] for name in graph.group_variables}
     # A box with no lane of its own leans on the next one, which it predicts.
     rightmost = max((lane.x for lane in lanes), default=middle)
@@ -71,7 +71,7 @@ def _centres(graph: PathGraph, lanes: Sequence[Lane], middle: float) -> dict[str
 
 
 def _add_equations(drawing: Drawing, arrows: Sequence[Arrow], boxes: dict[str, Label]) -> None:
-    """Neighbours are joined directly, and others by arches labelled over a gap between boxes."""
+    """Draw the group-level paths: straight between adjacent boxes, and otherwise as arches."""
     names = list(boxes)
     ends = {arrow: sorted(map(names.index, (arrow.source, arrow.target))) for arrow in arrows}
     arches = [a for a in arrows if ends[a][1] - ends[a][0] > 1]
@@ -106,5 +106,5 @@ def _add_equations(drawing: Drawing, arrows: Sequence[Arrow], boxes: dict[str, L
 
 
 def _leg(x: float, foot: float, top: float, turn: float) -> np.ndarray:
-    """Straight up, then round a corner."""
+    """One side of an arch: a vertical line and a rounded corner."""
     return np.vstack([(x, foot), bezier((x, top + _CORNER), (x, top), (x, top), (x + turn, top))])

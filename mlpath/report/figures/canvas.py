@@ -26,7 +26,7 @@ _PANEL_INCHES, _SINGLE_INCHES = (3.7, 3.1), (5.6, 3.9)
 
 
 def panels(count: int, ax: Any, columns: int = 3) -> list[Axes]:
-    """The user's axes, of which one alone takes the first panel, or else a new grid."""
+    """The axes to draw on: the user's, or a new grid. A single given one gets the first panel."""
     if ax is not None:
         given = list(np.ravel(np.asarray(ax, dtype=object)))
         if not all(isinstance(each, Axes) for each in given):
@@ -45,7 +45,7 @@ def panels(count: int, ax: Any, columns: int = 3) -> list[Axes]:
 
 
 def finished(ax: Axes) -> Figure:
-    """The whole figure, which a notebook will show once."""
+    """The axes' figure, set up so that a notebook does not show it twice."""
     figure: Any = ax.figure.figure
     figure._repr_mimebundle_ = partial(_close_if_inline, figure)
     return figure
@@ -58,7 +58,7 @@ def _close_if_inline(figure: Figure, **_: object) -> None:
 
 
 def ink(ax: Axes) -> str:
-    """The style's text colour, unless it would vanish on these axes."""
+    """The style's text colour, or black or white if that is too close to the background."""
     colour = mpl.rcParams["text.color"]
     behind = ax.get_facecolor() if ax.axison else ax.figure.figure.get_facecolor()
     lightness = np.mean(to_rgb(behind))
@@ -99,7 +99,7 @@ def annotate(ax: Axes, x: str, y: str, title: str = "") -> None:
 
 
 def legend(ax: Axes, labels: Sequence[str], handles: Sequence[Any], whole: bool) -> None:
-    """Above the whole figure if that is ours, so that it hides nothing."""
+    """Add a legend: above the figure if `whole`, and otherwise inside the axes."""
     options: dict[str, Any] = {"frameon": False, "fontsize": "small"}
     if whole:
         columns = len(labels) if sum(map(len, labels)) < 60 else 2
@@ -113,7 +113,7 @@ def legend(ax: Axes, labels: Sequence[str], handles: Sequence[Any], whole: bool)
 
 
 def spaced_ranks(count: int) -> Array:
-    """At most `MOST_POINTS` ranks that trace a sorted curve, with both tails kept whole."""
+    """Thin a sorted curve to at most `MOST_POINTS` ranks, keeping every point in both tails."""
     if count <= MOST_POINTS:
         return np.arange(count)
     tail = MOST_POINTS // 8

@@ -44,7 +44,7 @@ def draw_trace(trace: Array, name: str, converged: bool, ax: Any) -> Figure:
 def draw_distances(
     distances: pd.Series, expected: Array, freedom: int, alpha: float, ax: Any
 ) -> Figure:
-    """Sorted distances by group against their expected values; `alpha` is shared by all groups."""
+    """A chi-square Q-Q plot of Mahalanobis distances, with a Bonferroni limit at `alpha`."""
     (axes,) = panels(1, ax)
     values, limit = distances.to_numpy(), special.chdtri(freedom, alpha / len(distances))
     shown = spaced_ranks(len(values))
@@ -99,7 +99,7 @@ def _diagonal(ax: Axes) -> None:
 
 
 def _against_fitted(ax: Axes, fitted: Array, residuals: Array) -> None:
-    """Points, or their density where they are many, under their means in equal-count bins."""
+    """Plot residuals against fitted values, as a density if many, with binned means."""
     if len(fitted) <= MOST_POINTS:
         ax.plot(fitted, residuals, "o", color=BLUE, ms=3, mew=0, alpha=0.55)
     else:

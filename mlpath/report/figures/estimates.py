@@ -89,7 +89,7 @@ def _even_ranks(count: int, most: int) -> Array:
 
 
 def _fenced(ax: Axes, x: pd.Series, table: pd.DataFrame) -> pd.Series:
-    """Unpooled estimates, with wild ones drawn in as triangles so that they flatten nothing."""
+    """Clip unpooled estimates far beyond the quartiles, and mark the clipped ones by triangles."""
     unpooled = table["unpooled"]
     low, high = unpooled.quantile([0.25, 0.75])
     reach = _FENCE * (high - low)
@@ -102,7 +102,7 @@ def _fenced(ax: Axes, x: pd.Series, table: pd.DataFrame) -> pd.Series:
 
 
 def _pooled(ax: Axes, x: pd.Series, pooled: pd.Series) -> Line2D:
-    """One line, unless group-level predictors give each group its own value."""
+    """Draw the pooled estimate: a line, or a mark for each group if it has moderators."""
     if pooled.nunique() <= 1:
         return ax.axhline(pooled.iloc[0], color=ink(ax), lw=1, ls="--")
     return ax.plot(x, pooled, "_", color=ink(ax), ms=5, mew=0.8, alpha=0.7, zorder=1.5)[0]

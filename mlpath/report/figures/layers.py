@@ -1,4 +1,4 @@
-"""The order and the heights of things that stand in columns and are linked left to right."""
+"""Layered graph layout: the order within each column, and then each item's height."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -42,7 +42,7 @@ class Slot:
         return self.y - self.height / 2
 
     def port(self, other: "Slot") -> float:
-        """How far below its middle the link to a neighbour meets it."""
+        """Where the link to a neighbour attaches, as a distance below the slot's middle."""
         side = self.before if other.column < self.column else self.after
         pitch = min(self.height / len(side), 2 * _PORT_PITCH)
         return (side.index(other) - (len(side) - 1) / 2) * pitch
@@ -82,7 +82,7 @@ def _crossings(columns: list[list[Slot]]) -> int:
 
 
 def _ordered(columns: list[list[Slot]]) -> list[list[Slot]]:
-    """The best order that sweeps to and fro find, each slot following its neighbours' mean."""
+    """Order each column to reduce crossings, by sweeps of the barycentre heuristic."""
     tried, rank = [columns], _ranks(columns)
     for sweep in range(_SWEEPS):
         columns, forwards = [list(column) for column in columns], sweep % 2 == 0
@@ -100,7 +100,7 @@ def _ordered(columns: list[list[Slot]]) -> list[list[Slot]]:
 
 
 def _stiffness(left: Slot, right: Slot) -> float:
-    """Links that should be level: all but those that fan out of a box or into one."""
+    """A link's weight in `_settle`: high, unless it is one of several at a box."""
     for box, side, other in ((left, left.after, right), (right, right.before, left)):
         if box.is_box and len(side) > 1:
             passing = [slot for slot in side if not slot.width]
@@ -109,7 +109,7 @@ def _stiffness(left: Slot, right: Slot) -> float:
 
 
 def _settle(columns: list[list[Slot]]) -> None:
-    """Make links as level as possible: least squares in the spare room above each slot."""
+    """Set the heights that make links most level, by non-negative least squares in the gaps."""
     slots = [slot for column in columns for slot in column]
     place = {slot: index for index, slot in enumerate(slots)}
     packed = np.zeros(len(slots))

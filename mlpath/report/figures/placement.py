@@ -91,7 +91,7 @@ def place(graph: PathGraph) -> Drawing:
 
 
 def _depths(graph: PathGraph) -> dict[str, int]:
-    """Each outcome follows all its causes, and each other variable leads its first effect."""
+    """Each variable's layer: an outcome after all its causes, any other just before its effects."""
     directed = [arrow for arrow in graph.arrows if arrow.kind != "covariance"]
     depths: dict[str, int] = {}
     for name in graph.variables:
@@ -107,7 +107,7 @@ def _depths(graph: PathGraph) -> dict[str, int]:
 def _spread(
     columns: list[list[Slot]], items: dict[Slot, _Item]
 ) -> tuple[list[tuple[float, float]], list[Lane]]:
-    """Give every slot its x. Return each column's edges, and the lanes."""
+    """Set every slot's x. Return each column's edges, and the lanes for moderators' arrows."""
     spans, lanes, left = [], [], 0.0
     for column in columns:
         shown = [slot for slot in column if slot in items]
@@ -135,7 +135,7 @@ def _spread(
 
 
 def _lines(arrow: Arrow, route: list[Slot], spans: list[tuple[float, float]]) -> list[Line]:
-    """An arrow's stretches, which break at its label."""
+    """An arrow as line segments, with a gap for its label."""
     stretches: list[list[np.ndarray]] = []
     for a, b in pairwise(route):
         left, right = (a, b) if a.column < b.column else (b, a)

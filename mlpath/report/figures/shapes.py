@@ -76,7 +76,7 @@ class Drawing:
 
     @property
     def corners(self) -> tuple[Array, Array]:
-        """The least and the greatest x and y."""
+        """The bounding box: the least and the greatest x and y."""
         boxes = [[(a.left, a.top), (a.left + a.width, a.top + a.height)] for a in self.labels]
         points = np.concatenate([*boxes, *(line.points for line in self.lines)])
         return points.min(axis=0), points.max(axis=0)

@@ -26,7 +26,7 @@ def write_ascii(path: Path, table: pd.DataFrame, labels: Mapping[str, str]) -> N
 
 
 def spelled(table: pd.DataFrame, spell: Spelling) -> pd.DataFrame:
-    """The table with its text and dates as `spell` puts them on a data line."""
+    """The table with dates in ISO form, and all text quoted or escaped by `spell`."""
     columns = {name: iso_text(col) if is_time(col) else col for name, col in table.items()}
     return pd.DataFrame(
         {name: spell(col) if is_text(col) else col for name, col in columns.items()}, copy=False
@@ -42,7 +42,7 @@ def write_lines(
     layout: str,
     missing: str,
 ) -> None:
-    """Write a spelled table between other lines; `layout` has a ``%s`` for each column."""
+    """Write the rows of a `spelled` table between a header and a footer, through `layout`."""
     # Python prints the shortest digits that restore a float. `to_csv` cannot do this job: it
     # quotes the code for missing along with the text, and never breaks a row into lines.
     format_row = f"{layout}\n".__mod__
