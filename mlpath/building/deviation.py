@@ -1,4 +1,4 @@
-"""The dissertation's model without intercepts, in which a group gives n − 1 contrasts."""
+"""Jenkins's (1988) model on deviations from group means, where n rows give n − 1 contrasts."""
 
 from dataclasses import replace
 

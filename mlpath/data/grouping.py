@@ -80,7 +80,7 @@ class Grouping:
         return self.labels[np.unique(self.codes[differs])]
 
     def exceptions(self, values: Array) -> list[Any]:
-        """The few groups, if any, that keep the values from being a group-level variable."""
+        """The groups in which nearly group-level values vary, if those groups are few."""
         several, by_group = self.sizes > 1, values[self.example_row]
         most, differs = max(int(several.sum()) // 20, 1), np.zeros(len(self), dtype=bool)
         for run in runs(len(values), 1 << 16, first=4096):
@@ -107,7 +107,7 @@ def runs(count: int, length: int, first: int | None = None) -> Iterator[slice]:
 
 
 def _tolerance(by_group: Array) -> Array:
-    """What counts as rounding in each group. One huge value must not widen it for the rest."""
+    """Each group's tolerance for rounding, which one huge value elsewhere does not widen."""
     if by_group.dtype.kind != "f":
         return np.zeros(len(by_group))
     sizes, span = np.abs(by_group), np.ptp(by_group)

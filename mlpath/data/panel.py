@@ -78,9 +78,9 @@ class Panel:
 
 
 def initial_values(lagged: Array, unanalysed: Array, waves: Array, groups: Grouping) -> Array:
-    """By group, what a lag held when its rows began.
+    """By group, the value of a lag in the first analysed row.
 
-    After a gap, they begin again from a value that is `unanalysed`. That value tells of the group's
+    After a gap, the rows begin again from a value that is `unanalysed`. It tells of the group's
     intercept, but after a short gap it also echoes the errors before it. So it counts half after
     one missed wave, and more as the gap grows; the first value makes up the rest.
     """

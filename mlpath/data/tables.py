@@ -111,7 +111,7 @@ def plain(column: pd.Series) -> pd.Series:
 
 
 def _as_typed(values: Array) -> Array:
-    """Single-precision values as the short decimals that they stand for, if they all do.
+    """Single-precision values rounded back to the short decimals entered, if all are such.
 
     Stata stores 0.2 as 0.20000000298, which would count as more than 0.2 in a comparison.
     """
@@ -134,7 +134,7 @@ def absent(column: pd.Series) -> Array | None:
 
 
 def squarable(values: Array) -> bool:
-    """Whether the sum of squares is finite, as it is not with infinite or missing values."""
+    """Whether the sum of squares is finite, which rules out infinite and missing values."""
     with np.errstate(over="ignore", invalid="ignore"):
         return bool(np.isfinite(values @ values))
 

@@ -21,7 +21,9 @@ def summarise(
     grouping: Grouping,
     weights: Array | None = None,
 ) -> Moments:
-    """The moments of some columns, with products by group for the `leading` ones.
+    """Group means and centred cross-products, by the one-pass algorithm on shifted data.
+
+    Products are kept by group for the `leading` columns, and pooled for the others.
 
     Deviations are taken from one of the group's own rows, so a far origin costs no digits and a
     column that is constant in a group has exactly no variation there.
@@ -80,7 +82,10 @@ def _add_by_product(
 
 
 def merge(parts: Sequence[tuple[Array, Moments]], groups: int) -> Moments:
-    """Join moments of disjoint rows, each with its groups' places among all `groups`."""
+    """Join moments of disjoint rows by the pairwise update of means and centred sums.
+
+    Each part comes with its groups' places among all `groups`.
+    """
     leading, width = parts[0][1].cross.shape[:2]
     weight, means = np.zeros(groups), np.zeros((width, groups))
     cross, pooled = np.zeros((leading, width, groups)), np.zeros((width, width))

@@ -115,7 +115,7 @@ def linear_predictor(
 def unresolved_variance(
     design: Design, k: int, frame: PredictionRows, tau: Array, effects: Effects
 ) -> Array:
-    """The variance of the Z U that `linear_predictor` leaves out."""
+    """Z τ Z' by row, for the random effects that `linear_predictor` sets to zero."""
     layout, total = design.layout, np.zeros(frame.columns.count)
     codes = {factor.name: factor.codes for factor in frame.columns.factors}
     for name in layout.random:

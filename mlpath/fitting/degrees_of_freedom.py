@@ -96,7 +96,9 @@ def _kenward_roger(contrasts: Array, cov: Array, changes: Array) -> tuple[float,
 
 
 def _hotelling(contrasts: Array, own: Array, shared: Array) -> float:
-    """The Wishart degrees of freedom that match the sandwich's total variance under the model.
+    """Degrees of freedom for a sandwich's joint test, by a Hotelling T² approximation.
+
+    They are those of the Wishart distribution that has the sandwich's total variance.
 
     For one contrast these are Bell and McCaffrey's.
     """

@@ -1,4 +1,4 @@
-"""Simulating the estimates' sampling distribution, for intervals that need not be symmetric."""
+"""Monte Carlo draws from the estimates' sampling distribution, for asymmetric intervals."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -104,7 +104,7 @@ class Sampler:
 
 
 def even_uniforms(count: int, dimensions: int, seed: Seed) -> Array:
-    """Scrambled Sobol' points, whose averages settle far sooner than random ones'."""
+    """Quasi-Monte Carlo draws: scrambled Sobol' points in the unit cube."""
     points = qmc.Sobol(dimensions, seed=np.random.default_rng(seed)).random(count)
     return np.clip(points, 1e-10, 1 - 1e-10)
 
@@ -114,7 +114,7 @@ def even_normals(count: int, dimensions: int, seed: Seed) -> Array:
 
 
 def symmetric_roots(cov: Array) -> Array:
-    """Roots of (S, m, m) covariances that change smoothly from one draw to the next."""
+    """Symmetric square roots of (S, m, m) covariances, which vary smoothly between draws."""
     scale = np.sqrt(np.maximum(np.einsum("sii->si", cov), 1e-300))
     correlation = np.clip(cov / scale[..., None] / scale[:, None], -1, 1)
     values, vectors = np.linalg.eigh(correlation)
@@ -146,10 +146,10 @@ def percentile_interval(draws: Array, freedom: Array, alpha: float) -> tuple[Arr
 def variance_interval(
     variance: Array, error: Array, freedom: Array, alpha: float
 ) -> tuple[Array, Array]:
-    """Limits for variances that may be zero.
+    """A chi-square interval for a variance, which is asymmetric and never goes below zero.
 
-    An estimate plus the sampling variance that hides it is treated as a mean square on `freedom`
-    degrees of freedom, with the hidden part chosen to match the standard error.
+    As in the analysis of variance, the estimate is taken for a mean square on `freedom` degrees of
+    freedom less a constant. The constant is the one that gives it the standard error `error`.
     """
     error = np.where(error > 0, error, np.nan)
     freedom = np.maximum(freedom, 2 * (variance / error) ** 2)
@@ -162,7 +162,10 @@ def variance_interval(
 
 
 def correlation_intervals(cov: Array, shifts: Array, pairs: Array, alpha: float) -> Array:
-    """(2, n) limits of the (2, n) pairs' correlations, from (r, m, m) changes in `cov`."""
+    """(2, n) Monte Carlo limits of the (2, n) pairs' correlations.
+
+    `shifts` is (r, m, m): a root of the sampling covariance of `cov`.
+    """
     limits = np.empty(pairs.shape)
     noise = even_normals(4096, 3, 0)
     for place, (a, b) in enumerate(pairs.T):

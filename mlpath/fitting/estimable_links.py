@@ -1,4 +1,4 @@
-"""A fit in which the error covariances that nobody asked for give way to too few rows."""
+"""Fitting again without the default error covariances, if the data cannot estimate them."""
 
 from contextlib import suppress
 

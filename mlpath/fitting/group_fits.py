@@ -42,7 +42,7 @@ class GroupFits:
 
 
 def fit_groups(reduced: Reduced, scaling: Scaling, gamma: Array) -> GroupFits:
-    """`gamma` is standardised; the results are on the data's scale."""
+    """Ordinary least squares in each group, at a standardised `gamma`, on the data's scale."""
     height, size, groups = reduced.random.shape
     count = reduced.space.equations
     errors = np.append(-gamma, 1.0) @ reduced.fixed
@@ -99,7 +99,9 @@ def variance_test(
     variances: tuple[float, float],
     pooled: tuple[float, float] | None,
 ) -> VarianceTest:
-    """Test that one coefficient does not vary beyond its (S, J) between-group predictors.
+    """HLM2's chi-square test that a coefficient has no variance, and its exact F form.
+
+    The coefficient's between-group model has the (S, J) `predictors`.
 
     `variances` are its τ and its equation's σ². `pooled` is the groups' residual sum of squares
     and its degrees of freedom, or None where the error variances are known.
@@ -133,7 +135,7 @@ def variance_test(
 def mahalanobis(
     reduced: Reduced, fits: GroupFits, whitener: Array, tau: Array, psi: Array
 ) -> Array:
-    """Each group's joint distance of its least squares residuals, all on the standardised scale.
+    """Each group's Mahalanobis distance of its least squares residuals, all standardised.
 
     `whitener` takes [X y] to the basis in which C is the identity, and to the residuals.
     """
@@ -161,7 +163,7 @@ def log_deviation(squares: Array, freedom: Array) -> Array:
 
 
 def homogeneity(squares: Array, freedom: Array) -> tuple[float, int, float, int]:
-    """H, its degrees of freedom, its p-value and the groups used, for equal error variances.
+    """HLM2's test of equal error variances: H, its df, its p-value and the groups used.
 
     The logarithm of a variance on f degrees of freedom has mean ψ(f/2) − ln(f/2) above the truth's
     and variance ψ'(f/2). The textbook's 0 and 2/f are their limits, and reject far too often in
@@ -184,7 +186,7 @@ def homogeneity(squares: Array, freedom: Array) -> tuple[float, int, float, int]
 
 
 def posterior_distance(mean: Array, cov: Array, tau: Array, rank: int) -> Array:
-    """U'(τ − pv)⁻¹U within the `rank` directions in which τ has variance."""
+    """The empirical Bayes residuals' Mahalanobis distance, U'(τ − pv)⁻¹U, in τ's range."""
     if not rank:
         return np.full(mean.shape[-1], np.nan)
     scale = np.sqrt(np.where(np.diag(tau) > 0, np.diag(tau), np.inf))

@@ -99,7 +99,7 @@ class DualPoint:
 
     @cached_property
     def shortfall(self) -> Array:
-        """What the data equations still lack, which is minus the gradient."""
+        """The residuals of the data equations, which are minus the dual's gradient."""
         fitted = _predict(self.equation, self.coefficients.mean, self.effects.mean)
         return self.equation.outcome - fitted - self.errors.mean
 
@@ -180,7 +180,7 @@ def solve_dual(
 
 
 def _descend(point: DualPoint) -> DualPoint | None:
-    """The longest halving of Newton's step that gains a fair share of what it promises."""
+    """A backtracking line search along Newton's step, under Armijo's condition."""
     step = point.newton_step()
     promised = point.shortfall @ step[-1]
     for length in 0.5 ** np.arange(_HALVINGS):

@@ -1,4 +1,4 @@
-"""The sampling error of maximum entropy estimates, from leaving out each group in turn."""
+"""The delete-one-group jackknife of maximum entropy estimates, in its one-step form."""
 
 import numpy as np
 

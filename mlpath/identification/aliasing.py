@@ -49,7 +49,7 @@ def narrowed(design: Design, layout: Layout, note: str) -> Design:
 
 
 def dependent(design: Design, spare: Callable[[Regressor, Collection[Regressor]], bool]) -> Sums:
-    """The columns that earlier ones determine, as far as `spare` lets them go."""
+    """The linearly dependent columns, found by QR, of those that `spare` allows to be dropped."""
     found: Sums = {}
     while True:
         layout = design.layout
@@ -99,7 +99,7 @@ def _uncentred(layout: Layout) -> Layout:
 def _remembering(
     layout: Layout, found: Mapping[Place, tuple[Regressor, Mapping[Regressor, float]]]
 ) -> Layout:
-    """Keep each sum, by which a prediction knows a cell that the fit never saw."""
+    """Record each linear dependence, by which a prediction detects a cell that had no rows."""
     for (factor, name), (regressor, others) in found.items():
         if factor is None:
             weights = {regressor.pieces: -1.0} | {r.pieces: w for r, w in others.items()}

@@ -1,4 +1,4 @@
-"""Factor levels in which a binary or count outcome has no events, or only events.
+"""Quasi-complete separation by a factor: levels with no events, or only events.
 
 The likelihood is greatest when such a level's coefficient is infinite. Its rows then have
 probability one, and say nothing about the equation's other parameters.
@@ -55,7 +55,7 @@ def _term(layout: Layout, regressor: Regressor) -> tuple[str, ...]:
 
 
 def _fixed_backwards(layout: Layout) -> Layout:
-    """With each term's columns reversed, the next level replaces a lost reference level."""
+    """The layout with each term's columns reversed, so that a new reference level is chosen."""
     first: dict[object, int] = {}
     terms = [
         first.setdefault((r.equation, _term(layout, r)), place)

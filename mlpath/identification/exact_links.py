@@ -1,4 +1,4 @@
-"""Outcomes that give each other away, so that their errors' correlation would be ±1."""
+"""Outcomes that determine each other, so that their errors' correlation would be ±1."""
 
 from collections.abc import Sequence
 from dataclasses import replace

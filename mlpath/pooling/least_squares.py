@@ -25,7 +25,7 @@ class LeastSquares:
 
 @dataclass(frozen=True)
 class Clusters:
-    """What ties groups' own estimates together, row by row.
+    """The clusters within which the groups' own estimates are correlated.
 
     Attributes
     ----------
@@ -98,7 +98,7 @@ def common_fit(
 
 
 def second_stage(own: OwnCoefficient, robust: bool) -> LeastSquares:
-    """Regress the groups' own estimates on their predictors, with HC2 errors if `robust`."""
+    """Slopes as outcomes: regress the groups' own estimates, with HC2 errors if `robust`."""
     values, predictors, used = own.values, own.predictors, np.isfinite(own.values)
     design, count = predictors[:, used].T, len(predictors)
     scale = np.linalg.norm(design, axis=0)

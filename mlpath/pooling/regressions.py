@@ -1,4 +1,4 @@
-"""Linear and generalized linear regressions with no random effects, from the rows.
+"""Regressions with no random effects, by iteratively reweighted least squares on the rows.
 
 Newton's method fits one regression for each block of rows, all blocks at once. A coefficient that
 runs off to infinity takes its rows' weights to zero, so it ends as one that the data do not
@@ -165,7 +165,7 @@ class _Step:
 
 
 def _lengths(response: Response, eta: Array, moves: Array, blocks: Array, count: int) -> Array:
-    """Each block's step length, halved until its likelihood does not fall."""
+    """Step halving: each block's step length at which its likelihood does not fall."""
     family, lengths = response.family, np.ones(count)
     before = np.bincount(blocks, family.log_kernel(response.values, eta), count)
     for _ in range(_HALVINGS):
@@ -190,7 +190,7 @@ def _means(columns: Array, weights: Array, codes: Array) -> Array:
 
 
 def clustered_variance(influence: Array, factors: Sequence[Array]) -> Array:
-    """The variances of (p, N) influences' sums, if rows that share no level are independent.
+    """Cluster-robust variances from (p, N) influences; rows that share a level may covary.
 
     Crossed factors give Cameron, Gelbach and Miller's multiway estimator. That can be negative, so
     no single factor's is allowed to exceed it. Each term has the factor G / (G - 1).

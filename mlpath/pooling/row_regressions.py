@@ -104,7 +104,7 @@ def own_estimates(design: Design) -> LeastSquares:
 
 
 def _own_fits(design: Design, k: int) -> _OwnFits:
-    """A variable of another factor that varies within the groups is one more of their columns."""
+    """Equation k's regression in each group, with other factors' variables as further columns."""
     layout, columns = design.layout, design.columns
     groups = columns.factors[0]
     own = (replace(r, name="", between=_split(design, r)[1]) for r in layout.regressors_of(k))

@@ -1,4 +1,4 @@
-"""New outcomes from a fitted model, on its own rows and predictors."""
+"""Parametric simulation of new outcomes from a fitted model, on its own rows and predictors."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -154,7 +154,7 @@ def _lag_values(
 
 
 def _waves(earlier: Iterable[Array], count: int) -> Iterator[Array]:
-    """Sets of rows, each of whose lags come from earlier sets."""
+    """The rows in topological order: sets whose lags all come from earlier sets."""
     sources, waiting = np.array(list(earlier)), np.arange(count)
     done = np.append(np.zeros(count, dtype=bool), True)
     while len(waiting):

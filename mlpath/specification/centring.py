@@ -127,7 +127,7 @@ class Centring:
         return Choice(whole, inner if any(inner) else ())
 
     def _by_default(self, expression: Expression) -> str | None:
-        """A group's mean time says when it dropped out, so centring on it biases growth."""
+        """The default centring. Time is not group-centred: its mean tells who dropped out."""
         variables = self.expander.evaluator.sample.variables
         only_time = {s.text for s in expression.inputs if s.text in variables} == {self.time}
         return None if only_time and self.default == "group" else self.default

@@ -6,9 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from mlpath import limits
-from mlpath.data.grouping import Grouping
 from mlpath.errors import DataError, FormulaError, listing, suggestion
-from mlpath.formula.expressions import Expression, GroupStatistic
+from mlpath.formula.expressions import Expression
 from mlpath.formula.names import INTERCEPT, coefficient_name
 from mlpath.formula.system import Equation
 from mlpath.formula.terms import Bar, Term, term_name
@@ -18,6 +17,7 @@ from mlpath.specification.arguments import Specification
 from mlpath.specification.centring import Centring
 from mlpath.specification.layout import Interaction, Layout, Outcome, Regressor, number_blocks
 from mlpath.specification.products import Column, Expander, named
+from mlpath.specification.variable_levels import VariableLevels
 from mlpath.specification.variance_by_kind import identify_variances
 from mlpath.terms.columns import ALL, Columns, EncodedColumn
 from mlpath.terms.evaluator import Evaluator
@@ -42,7 +42,7 @@ class _Compiler:
     ) -> None:
         self.specification, self.system = specification, specification.system
         self.evaluator, self.expander = evaluator, Expander(evaluator)
-        self.groups = factors[0]
+        self.groups, self.levels = factors[0], VariableLevels(self.expander, factors)
         self.random: dict[str, list[tuple[Regressor, BlockKey]]] = {name: [] for name in factors}
         self.centring = Centring(specification, self.expander)
         self.conditions: list[Expression] = []
@@ -87,9 +87,9 @@ class _Compiler:
         self.expander.pieces(equation.outcome)
         known = self.specification.known_variance is not None and not equation.group_level
         if equation.group_level:
-            self._require_group_level([(equation.outcome,), *equation.terms], equation.text)
-            self._require_outcomes_level(equation)
-        elif not known and (constant_in := self._of_several_rows(encoded.constant_in)):
+            self.levels.require_group_level([(equation.outcome,), *equation.terms], equation.text)
+            self.levels.require_outcomes_level(equation)
+        elif not known and (constant_in := self.levels.of_several_rows(encoded.constant_in)):
             if np.ptp(encoded.full[name].values) == 0:
                 raise DataError(
                     f"The outcome '{name}' is constant, so '{equation.text}' has no fit."
@@ -100,40 +100,8 @@ class _Compiler:
             )
         return Outcome(name, self.specification.families[k], equation.group_level, False, known)
 
-    def _units(self, equation: Equation) -> Grouping:
-        """The coarsest factor in which a group-level equation's outcome is constant."""
-        names = self.evaluator.encode(equation.outcome).constant_in
-        return min((self.evaluator.sample.groupings[f] for f in self.random if f in names), key=len)
-
-    def _require_outcomes_level(self, equation: Equation) -> None:
-        """A predictor that varies where the outcome does not would count each outcome again."""
-        units = self._units(equation).name
-        for expression in equation.predictors:
-            if units not in self.evaluator.encode(expression).constant_in:
-                raise DataError(
-                    f"'{equation.text}' has one outcome for each group of '{units}', but "
-                    f"'{expression.text}' varies within those groups. Use "
-                    f"{self._group_level_form(expression, units)}."
-                )
-
-    def _enclosing(self, equation: Equation, typed: list[Column]) -> Iterator[str]:
-        """The factors in which a group-level equation's units nest, and so resemble each other.
-
-        A factor is left out if the equation already has a coefficient for each of its levels.
-        """
-        units = self._units(equation)
-        for name in self.random:
-            factor = self.evaluator.sample.groupings[name]
-            columns = sum(name in self._shared_levels(column.pieces) for column in typed)
-            if columns < len(factor) < len(units) and units.nested_in(factor):
-                yield name
-
-    def _of_several_rows(self, factors: frozenset[str]) -> list[str]:
-        """Without any factor that has a level for each row, as a count's overdispersion does."""
-        sample = self.evaluator.sample
-        return sorted(name for name in factors if len(sample.groupings[name]) < len(sample))
-
     def _equation(self, k: int, equation: Equation) -> list[Regressor]:
+        """An equation's fixed regressors, path by path. Its random ones join `self.random`."""
         typed = self._expand_centred(equation.terms, equation)
         barred = [(bar, self._expand_centred(bar.terms, equation)) for bar in equation.bars]
         everything = typed + [column for _, columns in barred for column in columns]
@@ -148,11 +116,11 @@ class _Compiler:
                 self._add_random(self._model_factor(factor), regressor(column), key, equation)
         elif equation.group_level:
             intercept = Regressor(coefficient_name((), equation.name), k, ())
-            for factor in self._enclosing(equation, typed):
+            for factor in self.levels.enclosing(equation, typed):
                 self._add_random(factor, intercept, (k, 0, None), equation)
         else:
             for column in self._random_by_default(typed):
-                self._refuse_nearly_group_level(column, equation)
+                self.levels.refuse_nearly_group_level(column, equation)
                 self._add_random(self.groups, regressor(column), (), equation)
 
         by_path: dict[Interaction, dict[Interaction, Regressor]] = {}
@@ -168,7 +136,7 @@ class _Compiler:
         return [path[product] for path in by_path.values() for product in sorted(path, key=bool)]
 
     def _expand_centred(self, terms: Sequence[Term], equation: Equation) -> list[Column]:
-        """Centred dummies sum to zero, so a factor loses a level even without an intercept."""
+        """The terms' columns. Centred dummies sum to zero, so they always lose a level."""
         if self.specification.center and () not in (*equation.terms, *terms):
             columns = self.expander.expand([(), *terms])[1:]
             centring = self.centring.of(equation, columns)
@@ -177,43 +145,17 @@ class _Compiler:
         return self.expander.expand(terms)
 
     def _random_by_default(self, typed: list[Column]) -> list[Column]:
-        """The intercept and the paths. In `0 + sector`, the dummies stand for one intercept."""
+        """What is random without a bar: the intercept and every level-1 path.
+
+        In `0 + sector`, the dummies stand for one intercept.
+        """
         paths: dict[Interaction, Column] = {}
         for column in typed:
-            if column.saturated and self.groups in self._shared_levels(column.between):
+            if column.saturated and self.groups in self.levels.shared(column.between):
                 column = replace(column, pieces=column.within, between=())
             if not self.expander.moderates(column, self.groups):
                 paths.setdefault((*column.within, *column.between), column)
         return list(paths.values())
-
-    def _refuse_nearly_group_level(self, column: Column, equation: Equation) -> None:
-        """A few wrong cells must not turn a group-level variable into a random path."""
-        groups = self.evaluator.sample.groups
-        for expression in column.factors:
-            piece = self.evaluator.encode(expression).distinguishing[0]
-            if varying := groups.exceptions(piece.at()):
-                raise DataError(
-                    f"'{expression.text}' differs between groups, but varies within only "
-                    f"{len(varying)} of them: {listing(varying)}. Correct it, use "
-                    f"{self._group_level_form(expression)}, or give '{equation.text}' a bar that "
-                    "says what is random."
-                )
-
-    def _group_level_form(self, expression: Expression, factor: str | None = None) -> str:
-        """What to type for an expression's group mean, which needs one column of numbers."""
-        encoded, levels = self.evaluator.encode(expression), self.evaluator.memory.levels
-        variable = expression.inputs[0].text
-        over = "" if factor in (None, self.groups) else f", {factor!r}"
-        if encoded.codes is None and len(encoded.full) == 1:
-            source = expression.inputs[0]
-            if isinstance(source, GroupStatistic) and source.text == expression.text:
-                return f"{source.statistic}({source.argument.text}{over})"
-            return f"group_mean({expression.text}{over})"
-        if expression.keeps_levels and expression.text in levels:
-            return (
-                f"a share such as group_mean({variable} == {levels[expression.text][-1]!r}{over})"
-            )
-        return f"group_mean({variable}{over}) for {variable}"
 
     def _model_factor(self, name: str) -> str:
         """A bar's factor, which another bar may have named more simply: `g` for `top:g`."""
@@ -221,10 +163,6 @@ class _Compiler:
         if name in self.random:
             return name
         return next(other for other in self.random if groupings[other].same_groups(groupings[name]))
-
-    def _shared_levels(self, pieces: Interaction) -> frozenset[str]:
-        """The factors within which all these pieces are constant."""
-        return frozenset(self.random).intersection(*(self.expander.constant_in[p] for p in pieces))
 
     def _add_random(self, factor: str, added: Regressor, key: BlockKey, equation: Equation) -> None:
         members = self.random[factor]
@@ -249,7 +187,7 @@ class _Compiler:
         modelled: set[Interaction] = set()
         inherited: list[Interaction] = []
         for model in equation.between:
-            self._require_group_level(model.terms, model.text)
+            self.levels.require_group_level(model.terms, model.text)
             targets = dict.fromkeys(column.within for column in named(model.target, columns))
             if not targets:
                 paths = {term_name(column.factors) or INTERCEPT for column in columns}
@@ -280,31 +218,16 @@ class _Compiler:
     def _new_columns(
         self, present: list[Interaction], added: list[Interaction]
     ) -> list[Interaction]:
-        """Those that the intercept's model does not span yet, as `w` spans `center(w)`."""
+        """The columns that the intercept's model does not span, as `w` spans `center(w)`."""
         products = present + added
         if len([product for product in products if product]) < 2:
             return added
         names = [piece for product in products for piece in product]
         sample, pieces = self.evaluator.sample, self.expander.evaluated
-        rows = (
-            sample.groups.example_row if self.groups in self._shared_levels(tuple(names)) else ALL
-        )
+        rows = sample.groups.example_row if self.groups in self.levels.shared(tuple(names)) else ALL
         values = np.array([Columns(len(sample), pieces, ()).product(p, rows) for p in products])
         new = new_columns(values)
         return [product for product, kept in zip(added, new[len(present) :], strict=True) if kept]
-
-    def _require_group_level(self, terms: Sequence[Term], line: str) -> None:
-        for expression in dict.fromkeys(factor for term in terms for factor in term):
-            encoded = self.evaluator.encode(expression)
-            if encoded.constant_in:
-                continue
-            groups = self.evaluator.sample.groups
-            varying = max((groups.varying(p.at()) for p in encoded.distinguishing), key=len)
-            raise DataError(
-                f"'{line}' needs group-level variables, but '{expression.text}' varies within "
-                f"{len(varying):,} of the groups in '{groups.name}': {listing(varying)}. "
-                f"Correct it, or use {self._group_level_form(expression)}."
-            )
 
 
 def _listed_in_bars(

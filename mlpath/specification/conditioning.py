@@ -1,4 +1,4 @@
-"""Wooldridge's conditioning, which the random intercepts need when an outcome is lagged.
+"""Wooldridge's solution to the initial conditions problem of a lagged outcome.
 
 A group's starting values depend on its random intercept and on its covariates' history. Unless the
 intercept's model holds both, the lag's path takes up what they share. The same holds for every
@@ -61,7 +61,7 @@ def with_starting_values(
 def conditions(
     specification: Specification, evaluator: Evaluator, equation: Equation
 ) -> list[Expression]:
-    """What joins the model of an equation's random intercept; nothing unless an outcome is lagged.
+    """The initial values and covariate means that join the model of a random intercept.
 
     The choice rests on the design alone: which terms vary, and how many groups there are.
     """
@@ -143,13 +143,13 @@ def _is_numeric(source: Input, sample: Sample) -> bool:
 
 
 def _differs(by_group: Array) -> bool:
-    """Whether enough groups depart from the usual value that a path would not merely fit them."""
+    """Whether enough groups depart from the median for a coefficient to be estimated."""
     departures = np.abs(by_group - np.median(by_group))
     return int(np.sum(departures > 1e-12 * np.abs(by_group).max())) >= _GROUPS_PER_TERM
 
 
 def _history(e: Expression, evaluator: Evaluator) -> list[tuple[Expression, str]]:
-    """What sums up a covariate: a "start", or a "number" or "dummy" that is to be averaged.
+    """A covariate's summaries: its "start", or a "number" or "dummy" that is to be averaged.
 
     The mean of a trend would tell who dropped out, and its start tells all of its history.
     """
@@ -205,7 +205,7 @@ def _has_means(argument: Expression, level: Grouping, evaluator: Evaluator) -> b
 
 
 def _dummies(e: Expression, levels: Mapping[str, Sequence[Any]]) -> list[Expression]:
-    """Code for each later level of a factor that is a column."""
+    """An indicator's expression for each level of a factor but the first."""
     if not e.keeps_levels:
         return []
     return [
@@ -220,7 +220,10 @@ def _dummies(e: Expression, levels: Mapping[str, Sequence[Any]]) -> list[Express
 def _unspanned(
     added: list[Expression], typed: list[Expression], evaluator: Evaluator
 ) -> list[Expression]:
-    """Those that add to the typed terms: age and time together span the age at the start."""
+    """The `added` terms that earlier ones do not span, by Cholesky elimination.
+
+    For example, age and time together span the age at the start.
+    """
     if not added:
         return []
     columns = [list(evaluator.encode(e).columns(True).values()) for e in (*typed, *added)]
@@ -235,7 +238,7 @@ def _unspanned(
 
 
 def _cross_products(pieces: Sequence[EncodedColumn], count: int) -> Array:
-    """Of the centred columns, a block of rows at a time."""
+    """The centred columns' cross-products, summed over blocks of rows."""
     means = np.array([[piece.at().mean()] for piece in pieces])
     products = np.zeros((len(pieces), len(pieces)))
     for run in runs(count, 1 << 14):

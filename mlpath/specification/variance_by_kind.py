@@ -20,7 +20,7 @@ from mlpath.terms.columns import Columns
 
 
 def identify_variances(layout: Layout, columns: Columns) -> Layout:
-    """Part the blocks of τ whose coefficients never meet in a group, and refuse what is left."""
+    """Split blocks of τ whose coefficients share no group; refuse other unidentified entries."""
     keys: list[object] = []
     block_of = {row: block for block in layout.blocks for row in block}
     for factor in columns.factors:

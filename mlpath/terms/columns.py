@@ -1,4 +1,8 @@
-"""Evaluated columns. Dummies, group-level values and products are formed only as rows are read."""
+"""Evaluated columns. Dummies, group-level values and products are formed only as rows are read.
+
+A "piece" is one encoded column of one expression, such as `x` or `f[T.b]`. A column of a design is
+a product of pieces.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

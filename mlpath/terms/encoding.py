@@ -143,7 +143,7 @@ def _require_usable_count(text: str, labels: pd.Index) -> None:
 
 
 def _refuse_accidental_factor(text: str, column: pd.Series, labels: pd.Index) -> None:
-    """Without C(), only text and categories are factors."""
+    """Refuse values that would become a factor without C(), but are not text or categories."""
     chosen = isinstance(column.dtype, pd.CategoricalDtype)
     if not chosen and column.dtype != "str":
         raise DataError(
@@ -170,7 +170,7 @@ def _refuse_accidental_factor(text: str, column: pd.Series, labels: pd.Index) ->
 
 
 def _refuse_numbers_as_categories(text: str, dtype: pd.CategoricalDtype, labels: pd.Index) -> None:
-    """One value label makes a number categorical: floats in read_spss, ordered in read_stata."""
+    """Refuse a number that read_spss or read_stata made categorical for one value label."""
     numbers = [x for x in labels[:10_000] if isinstance(x, Real) and not isinstance(x, bool)]
     by_hand = dtype.categories.dtype.kind in "iu" and not dtype.ordered
     # With two levels, the dummy says what the number would.

@@ -1,4 +1,4 @@
-"""From an expression to labelled columns, on the sample or, with its memory, on new data."""
+"""From an expression to labelled columns, on the sample or on new data."""
 
 import copy
 import re
@@ -209,7 +209,7 @@ def statistic_of(
 
 
 def _refuse_arithmetic_on_text(expression: Expression, columns: dict[str, pd.Series]) -> None:
-    """Code that quotes no text takes its columns for numbers."""
+    """Refuse code that does arithmetic on a column of text."""
     if "'" in expression.code or '"' in expression.code:
         return
     for i, source in enumerate(expression.inputs):

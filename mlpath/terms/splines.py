@@ -76,7 +76,7 @@ def _basis(knots: list[float], degree: int) -> BSpline:
 
 
 def _rise_beyond(basis: BSpline, values: Array) -> Array:
-    """What each B-spline gains along its tangent, from the nearer bound to a value outside."""
+    """Linear extrapolation: each B-spline's change from the nearer bound to a value outside."""
     bounds = basis.t[[0, -1]]
     # Just inside, because tied values can put inner knots on a bound.
     slopes = basis(np.nextafter(bounds, bounds[::-1]), nu=1)

@@ -106,7 +106,7 @@ class Partitions:
 
 
 def _compute(task: Any) -> Any:
-    """pandas sets warnings filters for a moment, and Dask's threads restore them out of turn."""
+    """Run a Dask task, and restore the warnings filters that its threads can leave changed."""
     main = threading.current_thread() is threading.main_thread()
     with warnings.catch_warnings() if main else nullcontext():
         return task.compute()
@@ -182,7 +182,7 @@ def _refuse_term(text: str) -> NoReturn:
 
 
 def _require_supported(specification: Specification, groups: Any, table: Table) -> Sequence[str]:
-    """The columns of the one grouping factor."""
+    """Refuse what cannot be read in partitions, and give the grouping factor's columns."""
     system = specification.system
     key = key_columns(groups, table) if isinstance(groups, str | list | tuple) else ()
     keys = {*system.factors, *((name,) for name in system.statistic_factors), key} - {()}
