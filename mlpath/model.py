@@ -53,6 +53,22 @@ class PathModel:
     Group j has the coefficients ``B_j = W_j γ + U_j`` with ``U_j ~ N(0, τ)``, and the outcomes
     ``Y_j = Z_j B_j + R_j`` with errors ``N(0, Ψ)`` for each individual. Build one with
     `from_formula`.
+
+    See Also
+    --------
+    PathResults, GMEResults
+
+    References
+    ----------
+    Jenkins, F. F. (1988). *A Model for Multilevel Path Analysis*. Dissertation, Michigan State
+        University.
+
+    Examples
+    --------
+    >>> students, schools = mlpath.datasets.load_hsb()
+    >>> simple = mlpath.PathModel.from_formula("mathach ~ ses", students, "school")
+    >>> simple.exog_names
+    ['Intercept->mathach', 'ses->mathach']
     """
 
     def __init__(self, design: Design) -> None:
@@ -128,6 +144,28 @@ class PathModel:
         ------
         FormulaError, DataError
             With the equation, term, column or group at fault.
+
+        See Also
+        --------
+        fit, fit_gme, matrices
+
+        Examples
+        --------
+        A mediation whose second path depends on the school's sector:
+
+        >>> mlpath.PathModel.from_formula(
+        ...     ["ses ~ minority", "mathach ~ ses + minority"],
+        ...     students,
+        ...     groups="school",
+        ...     between="ses -> mathach ~ sector",
+        ...     group_data=schools,
+        ... ).endog_names
+        'ses, mathach'
+
+        A random intercept and a fixed slope, with lme4's bars:
+
+        >>> mlpath.PathModel.from_formula("mathach ~ ses + (1 | school)", students).exog_names
+        ['Intercept->mathach', 'ses->mathach']
         """
         namespace, group_tables = callers_names(context), read_group_data(group_data)
         table = Table(header(data) if is_dask(data) else data, "data")
@@ -195,6 +233,26 @@ class PathModel:
         -----
         ConvergenceWarning
             If the optimum was not reached.
+
+        See Also
+        --------
+        fit_gme, PathResults.summary
+
+        References
+        ----------
+        Jenkins, F. F. (1988). *A Model for Multilevel Path Analysis*. Dissertation, Michigan State
+            University.
+        Kenward and Roger (1997), *Biometrics*, 983-997.
+        Kuznetsova, Brockhoff and Christensen (2017), *Journal of Statistical Software* 82(13),
+            1-26.
+
+        Examples
+        --------
+        >>> model.fit().converged
+        True
+        >>> robust = model.fit(cov_type="CR2")
+        >>> print(robust.bse["ses->mathach"].round(2))
+        0.15
         """
         if isinstance(reml, str):
             raise FormulaError(f"reml must be True or False, not {reml!r}.")
@@ -250,6 +308,20 @@ class PathModel:
         -----
         ConvergenceWarning
             If the optimum was not reached.
+
+        See Also
+        --------
+        fit, GMEResults
+
+        References
+        ----------
+        Golan, Judge and Miller (1996). *Maximum Entropy Econometrics*.
+
+        Examples
+        --------
+        >>> gme = model.fit_gme(points=3)
+        >>> gme.supports().shape
+        (7, 3)
         """
         bounds = coefficient_bounds, effect_bounds, error_bounds
         # Maximum entropy has no Ψ.
@@ -265,6 +337,17 @@ class PathModel:
         -------
         Matrices
             `Y`, sparse `Z` and `W`, and their labels.
+
+        References
+        ----------
+        Jenkins, F. F. (1988). *A Model for Multilevel Path Analysis*. Dissertation, Michigan State
+            University.
+
+        Examples
+        --------
+        >>> stacked = model.matrices()
+        >>> stacked.Z.shape, stacked.W.shape
+        ((14370, 800), (800, 7))
         """
         return stack(self.design)
 
@@ -298,7 +381,36 @@ class PathResults(
     Summaries,
     Variances,
 ):
-    """A fitted multilevel path model: a statsmodels result, labelled and on the data's scale."""
+    """A fitted multilevel path model: a statsmodels result, labelled and on the data's scale.
+
+    See Also
+    --------
+    PathModel.fit, GMEResults
+
+    Examples
+    --------
+    The examples of all methods start from this model.
+
+    >>> import mlpath
+    >>> students, schools = mlpath.datasets.load_hsb()
+    >>> model = mlpath.PathModel.from_formula(
+    ...     ["ses ~ minority", "mathach ~ ses + minority"],
+    ...     students,
+    ...     groups="school",
+    ...     between="ses -> mathach ~ sector",
+    ...     group_data=schools,
+    ... )
+    >>> result = model.fit()
+    >>> result.params.round(2)
+    Intercept->ses                0.10
+    minority->ses                -0.35
+    Intercept->mathach           12.79
+    Intercept->mathach~sector     1.59
+    ses->mathach                  2.51
+    ses->mathach~sector          -1.39
+    minority->mathach            -3.01
+    dtype: float64
+    """
 
     @classmethod
     def load(cls, path: Source, context: Mapping[str, Any] | None = None) -> Self:
@@ -313,6 +425,16 @@ class PathResults(
         Returns
         -------
         PathResults
+
+        See Also
+        --------
+        save
+
+        Examples
+        --------
+        >>> result.save("hsb.mlpath")
+        >>> mlpath.PathResults.load("hsb.mlpath").nobs
+        7185
         """
         record, namespace = read_record(path), callers_names(context)
         with refusing_damage(path, KeyError, TypeError):
@@ -327,6 +449,26 @@ class GMEResults(Entropy, Hypotheses, Predictions):
 
     Its estimates, tests and predictions are those of `PathResults`, under the same names. It has
     no likelihood and no variance parameters.
+
+    See Also
+    --------
+    PathModel.fit_gme, PathResults
+
+    References
+    ----------
+    Golan, Judge and Miller (1996). *Maximum Entropy Econometrics*.
+
+    Examples
+    --------
+    The examples of all methods start from this fit, of the `model` that `PathResults` shows.
+
+    >>> gme = model.fit_gme()
+    >>> gme.normalized_entropy.round(2)
+    coefficients    1.00
+    effects         0.99
+    errors          0.97
+    total           0.97
+    Name: normalized_entropy, dtype: float64
     """
 
     @classmethod
@@ -342,6 +484,16 @@ class GMEResults(Entropy, Hypotheses, Predictions):
         Returns
         -------
         GMEResults
+
+        See Also
+        --------
+        save
+
+        Examples
+        --------
+        >>> gme.save("gme.mlpath")
+        >>> mlpath.GMEResults.load("gme.mlpath").points
+        5
         """
         record, namespace = read_record(path), callers_names(context)
         with refusing_damage(path, KeyError, TypeError):

@@ -5,7 +5,17 @@ from mlpath.report.document import Document, Table
 
 
 class Summary:
-    """A report that prints as text and shows as HTML in a notebook."""
+    """A report that prints as text and shows as HTML in a notebook.
+
+    See Also
+    --------
+    PathResults.summary
+
+    Examples
+    --------
+    >>> result.summary().tables[0].header
+    ['', 'estimate', 'se', 't', 'df', 'p']
+    """
 
     def __init__(self, document: Document) -> None:
         self.document = document

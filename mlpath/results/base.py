@@ -93,6 +93,16 @@ class ResultsBase(LikelihoodModelResults):
         -------
         DataFrame
             The lower and upper limits, in columns 0 and 1 as in statsmodels.
+
+        See Also
+        --------
+        coefficients
+
+        Examples
+        --------
+        >>> result.conf_int(alpha=0.1).loc[["ses->mathach"]].round(2)
+                         0     1
+        ses->mathach  2.24  2.79
         """
         require_alpha(alpha)
         return pd.DataFrame(dict(enumerate(self._tests.interval(alpha))), self._names)
@@ -110,6 +120,18 @@ class ResultsBase(LikelihoodModelResults):
         DataFrame
             `outcome`, `path` and `moderator`, then `estimate`, `se`, `df`, `statistic`,
             `pvalue`, `lower` and `upper`.
+
+        See Also
+        --------
+        standardized, t_test
+
+        Examples
+        --------
+        >>> result.coefficients().loc["ses->mathach~sector", ["outcome", "path", "moderator"]]
+        outcome      mathach
+        path             ses
+        moderator     sector
+        Name: ses->mathach~sector, dtype: str
         """
         layout, limits = self._layout, self.conf_int(alpha)
         labels = [
@@ -153,6 +175,17 @@ class ResultsBase(LikelihoodModelResults):
         -------
         DataFrame
             Or a number for one `column`, and an array with `r_matrix`.
+
+        See Also
+        --------
+        bse
+
+        Examples
+        --------
+        >>> result.cov_params(column=["ses->mathach", "minority->mathach"]).round(3)
+                           ses->mathach  minority->mathach
+        ses->mathach              0.028              0.005
+        minority->mathach         0.005              0.058
         """
         places: Any = slice(None)
         if column is not None:

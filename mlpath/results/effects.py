@@ -85,8 +85,22 @@ class Effects(ResultsBase):
 
         Examples
         --------
-        >>> result.effects("minority", "mathach", at={"sector": [0, 1]})  # doctest: +SKIP
-        >>> result.effects("stress", "mood", lag="long-run")  # doctest: +SKIP
+        >>> result.effects("minority", "mathach")[["estimate", "se"]].round(2)
+                                estimate    se
+        effect
+        direct                     -2.92  0.25
+        minority->ses->mathach     -0.59  0.09
+        indirect                   -0.59  0.09
+        total                      -3.51  0.28
+
+        In public and in Catholic schools:
+
+        >>> table = result.effects("minority", "mathach", at={"sector": [0, 1]})
+        >>> table["estimate"].xs("indirect", level=-1).round(2)
+        sector
+        0   -0.78
+        1   -0.35
+        Name: estimate, dtype: float64
         """
         effects = effect_set(self._fit, x, y, at, level, contrast, lag, seed)
         return effect_table(self._fit, effects, alpha, seed)
@@ -110,6 +124,18 @@ class Effects(ResultsBase):
         EffectsTable
             If `at` or `lag` lists values, or a factor has several contrasts, each effect's
             difference between every two of them. Otherwise, that between every two routes.
+
+        See Also
+        --------
+        effects
+
+        Examples
+        --------
+        >>> table = result.compare_effects("minority", "mathach", at={"sector": [0, 1]})
+        >>> table["estimate"].xs("indirect", level=-1).round(2)
+        difference
+        sector=1 - sector=0    0.43
+        Name: estimate, dtype: float64
         """
         effects = effect_set(self._fit, x, y, at, level, contrast, lag, seed)
         return effect_table(
@@ -136,6 +162,18 @@ class Effects(ResultsBase):
         -------
         DataFrame
             By group, the posterior mean of each of the rows of `effects`.
+
+        See Also
+        --------
+        effects, group_params
+
+        Examples
+        --------
+        >>> result.group_effects("minority", "mathach").head(2).round(1)
+                direct  minority->ses->mathach  indirect  total
+        school
+        1224      -4.1                    -1.1      -1.1   -5.2
+        1288      -3.5                    -1.1      -1.1   -4.6
         """
         design = self._fit.design
         question, *others = questions_of(design, x, y, None, level, contrast, lag)[1].values()
@@ -164,6 +202,23 @@ class Effects(ResultsBase):
         -------
         EffectsTable
             The rows `within`, `between` and `contextual`, which is their difference.
+
+        See Also
+        --------
+        effects
+
+        References
+        ----------
+        Preacher, Zyphur and Zhang (2010), *Psychological Methods* 15, 209-233.
+
+        Examples
+        --------
+        >>> result.contextual_effects("ses", "mathach")[["estimate", "se"]].round(1)
+                    estimate   se
+        effect
+        within           1.9  0.1
+        between          4.8  0.5
+        contextual       2.9  0.5
         """
         effects = contextual_effects(self._fit, x, y)
         table = effect_table(self._fit, effects, alpha, seed, compared=effects)
@@ -188,6 +243,20 @@ class Effects(ResultsBase):
         -------
         DataFrame
             As `coefficients`, without the intercepts. Standard deviations are taken as known.
+
+        See Also
+        --------
+        coefficients
+
+        Examples
+        --------
+        >>> result.standardized()["estimate"].round(2)
+        minority->ses               -0.17
+        Intercept->mathach~sector    0.13
+        ses->mathach                 0.27
+        ses->mathach~sector         -0.07
+        minority->mathach           -0.16
+        Name: estimate, dtype: float64
         """
         require_choice("scale", scale, ("within", "total"))
         table, units = self.coefficients(alpha), standard_units(self._fit.design, scale == "total")
@@ -207,6 +276,20 @@ class Effects(ResultsBase):
         -------
         DataFrame
             `odds_ratio`, `lower`, `upper` and `pvalue`.
+
+        See Also
+        --------
+        coefficients, effects
+
+        Examples
+        --------
+        >>> passed = students.assign(passed=students["mathach"] > 10)
+        >>> logit = mlpath.PathModel.from_formula(
+        ...     "passed ~ ses + (1 | school)", passed, family="logit"
+        ... ).fit()
+        >>> logit.odds_ratios().loc[["ses->passed"]].round(1)
+                     odds_ratio  lower  upper  pvalue
+        ses->passed         2.1    2.0    2.3     0.0
         """
         needs.ODDS_RATIOS.require(needs.traits(self._layout))
         logit = [self._layout.outcomes[r.equation].family.log_odds for r in self._layout.params]
@@ -230,6 +313,27 @@ class Effects(ResultsBase):
         -------
         DataFrame
             The chance of each state (columns) after each state (rows); rows sum to one.
+
+        See Also
+        --------
+        effects
+
+        Examples
+        --------
+        Forty people, who each day leave their state with a chance of one in five:
+
+        >>> import numpy as np
+        >>> changes = np.random.default_rng(0).random((40, 30)) < 0.2
+        >>> person, day = np.indices(changes.shape).reshape(2, -1)
+        >>> diary = {"person": person, "day": day, "ill": changes.cumsum(axis=1).ravel() % 2}
+        >>> panel = mlpath.PathModel.from_formula(
+        ...     "ill ~ lag(ill) + (1 | person)", diary, time="day", family="logit"
+        ... ).fit()
+        >>> panel.transition_matrix().round(1)
+        to      0    1
+        from
+        0     0.8  0.2
+        1     0.2  0.8
         """
         design = self._fit.design
         places = {each.name: k for k, each in enumerate(design.layout.outcomes)}

@@ -37,6 +37,18 @@ class Hypotheses(ResultsBase):
         Returns
         -------
         statsmodels.stats.contrast.ContrastResults
+
+        See Also
+        --------
+        wald_test, anova
+
+        Examples
+        --------
+        The path in Catholic schools, where `sector` is 1:
+
+        >>> test = result.t_test("ses->mathach + ses->mathach~sector = 0")
+        >>> test.effect.round(2), test.sd.round(2)
+        (array([1.12]), array([0.18]))
         """
         test = t_test(self._fit, *self._coefficient_names.linear(r_matrix), self._cov(cov_p))
         if np.isnan(test.df).all():
@@ -64,6 +76,16 @@ class Hypotheses(ResultsBase):
         Returns
         -------
         statsmodels.stats.contrast.ContrastResults
+
+        See Also
+        --------
+        t_test, f_test, anova
+
+        Examples
+        --------
+        >>> test = result.wald_test("ses->mathach = 0, ses->mathach~sector = 0")
+        >>> test.df_num, bool(test.pvalue < 0.001)
+        (2, True)
         """
         test = self._wald(r_matrix, cov_p)
         if not test.df_num:
@@ -71,7 +93,13 @@ class Hypotheses(ResultsBase):
         return _as_results(test, self.use_t if use_f is None else use_f, scalar)
 
     def f_test(self, r_matrix: Any, cov_p: Any = None) -> ContrastResults:
-        """Test linear hypotheses jointly with an F test; see `wald_test`."""
+        """Test linear hypotheses jointly with an F test; see `wald_test`.
+
+        Examples
+        --------
+        >>> result.f_test("minority->ses = 0, minority->mathach = 0").df_num
+        2
+        """
         return self.wald_test(r_matrix, cov_p, use_f=True)
 
     def anova(self) -> pd.DataFrame:
@@ -88,6 +116,25 @@ class Hypotheses(ResultsBase):
             A row for each term, such as ``a->y``: `statistic`, `df_num`, `df_denom` and `pvalue`.
             The standard errors and degrees of freedom are the fit's. A term that `constraints` fix
             has no test.
+
+        See Also
+        --------
+        wald_test, wald_test_terms
+
+        References
+        ----------
+        Kuznetsova, Brockhoff and Christensen (2017), *Journal of Statistical Software* 82(13),
+            1-26.
+
+        Examples
+        --------
+        >>> result.anova()[["statistic", "df_num"]].round()
+                                   statistic  df_num
+        minority->ses                  106.0       1
+        Intercept->mathach~sector       25.0       1
+        ses->mathach                   228.0       1
+        ses->mathach~sector             28.0       1
+        minority->mathach              157.0       1
         """
         terms = term_contrasts(self._fit.design)
         tests = [wald_test(self._fit, contrasts) for contrasts in terms.values()]
@@ -114,6 +161,15 @@ class Hypotheses(ResultsBase):
         Returns
         -------
         statsmodels.stats.contrast.WaldTestResults
+
+        See Also
+        --------
+        anova
+
+        Examples
+        --------
+        >>> result.wald_test_terms().table.columns.tolist()
+        ['statistic', 'pvalue', 'df_constraint', 'df_denom']
         """
         terms, identity = term_places(self._layout), np.eye(len(self._names))
         tests = [(n, identity[own]) for n, own in terms.items() if len(own) > 1 or not skip_single]

@@ -44,6 +44,17 @@ class Pooling(ResultsBase):
             regressions; `multilevel`, the empirical Bayes coefficient; and `pooling_factor`, the
             share of the coefficient's variance τ that the group's data leave unresolved. It is
             σ² / (σ² + nτ) for a lone Gaussian random intercept, and 1 for a fixed coefficient.
+
+        See Also
+        --------
+        ols_params, plot_shrinkage
+
+        Examples
+        --------
+        >>> table = result.compare_pooling()
+        >>> table.loc[["minority->ses"], ["pooled", "within", "multilevel"]].round(2)
+                       pooled  within  multilevel
+        minority->ses   -0.47   -0.34       -0.35
         """
         require_choice("cov_type", cov_type, ("cluster", "nonrobust"))
         fit, robust = self._fit, cov_type == "cluster"
