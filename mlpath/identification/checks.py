@@ -20,6 +20,7 @@ from mlpath.identification.outcomes import (
 )
 from mlpath.likelihood.moments.reduction import Reduced
 from mlpath.likelihood.sparse import check_size
+from mlpath.specification import needs
 from mlpath.specification.error_links import require_identified_errors, require_linkable
 from mlpath.specification.layout import Layout
 
@@ -84,13 +85,10 @@ def identified(design: Design) -> Design:
 
 def require_supported(layout: Layout) -> None:
     """Refuse the combinations that the likelihoods do not cover."""
-    outcomes = layout.outcomes
     if not layout.params:
         raise FormulaError("The model has no coefficient to estimate.")
-    if any(o.known for o in outcomes) and (len(layout.individual) > 1 or not layout.gaussian):
-        raise FormulaError(
-            "known_variance needs a single Gaussian equation: it gives no sampling covariances."
-        )
+    if layout.known_variances:
+        needs.KNOWN_VARIANCE.require(needs.traits(layout))
 
 
 def require_spare_groups(layout: Layout, counts: Sequence[int]) -> None:
@@ -99,12 +97,13 @@ def require_spare_groups(layout: Layout, counts: Sequence[int]) -> None:
         for regressor in members:
             own = layout.params_at(factor, regressor.equation, regressor.within)
             if len(own) >= count:
+                unlinked = replace(layout, error_pairs=())
                 raise DataError(
                     f"'{regressor.name}' has {len(own)} between-group coefficients for {count} "
                     f"groups of '{factor}', so its variance is not identified. Remove predictors, "
                     + (
                         "leave it out of the bars, or use fit_gme()."
-                        if layout.moments_suffice and not any(o.known for o in layout.outcomes)
+                        if needs.MAXIMUM_ENTROPY.serves(needs.traits(unlinked))
                         else "or leave it out of the bars."
                     )
                 )
