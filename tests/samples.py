@@ -25,6 +25,28 @@ def mediation_data(seed=0, groups=30, size=8):
     return pd.DataFrame({"g": g, "x": x, "z": z, "f": f, "w": w, "m": m, "y": y})
 
 
+def three_level_data(seed=0, schools=12):
+    """x -> m -> y in uneven rooms of uneven schools. w is a school's, and climate a room's."""
+    rng = np.random.default_rng(seed)
+    school_of = np.repeat(np.arange(schools), rng.integers(2, 6, schools))
+    room = np.repeat(np.arange(len(school_of)), rng.integers(3, 9, len(school_of)))
+    school, (x, z) = school_of[room], rng.normal(size=(2, len(room)))
+
+    def noise():
+        effects = (rng.normal(size=(2, c.max() + 1))[:, c] for c in (room, school))
+        return sum(0.7 * level + 0.4 * slope * x for level, slope in effects) + rng.normal(
+            size=len(room)
+        )
+
+    w = rng.normal(size=schools)[school]
+    climate = 0.5 * w + rng.normal(size=len(school_of))[room]
+    m = 1 + 0.6 * x + 0.4 * w + noise()
+    y = 2 + 0.5 * m + 0.3 * z + 0.3 * climate + noise()
+    event = (0.5 * x + 0.3 * m + noise() > 0).astype(int)
+    columns = {"x": x, "z": z, "w": w, "climate": climate, "m": m, "y": y, "event": event}
+    return pd.DataFrame({"school": school, "room": room, **columns})
+
+
 def build(data, formula=MEDIATION, groups="g", **options):
     return mlpath.PathModel.from_formula(formula, data, groups, **options)
 

@@ -156,9 +156,7 @@ def test_a_variance_is_tested_by_its_likelihood_ratio():
     ]
 
 
-@pytest.mark.parametrize(
-    "options", [{"reml": True}, {"method": "em"}, {"cov_type": "CR2"}, {"ddf": "kenward-roger"}]
-)
+@pytest.mark.parametrize("options", [{"reml": True}, {"method": "em"}, {"ddf": "kenward-roger"}])
 def test_gaussian_options_are_refused(options):
     with pytest.raises(mlpath.FormulaError, match=r"Gaussian|REML"):
         build(mixed_data(20, 8), MIXED, family={"y": "logit"}).fit(**options)

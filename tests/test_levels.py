@@ -428,15 +428,15 @@ def test_too_large_a_crossed_design_is_refused_when_the_model_is_built():
         build(data, "y ~ 1 + (1 | g) + (1 | h)")
 
 
-@pytest.mark.parametrize(
-    "option",
-    [{"method": "em"}, {"cov_type": "CR0"}, {"cov_type": "CR2"}],
-    ids=str,
-)
-def test_options_that_need_independent_groups_are_refused(option):
-    [(argument, value)] = option.items()
-    with pytest.raises(mlpath.FormulaError, match=f"{argument}='{value}'.*one grouping factor"):
-        fitted("nested")[0].model.fit(**option)
+def test_em_is_refused():
+    with pytest.raises(mlpath.FormulaError, match=r"method='em'.*one grouping factor"):
+        fitted("nested")[0].model.fit(method="em")
+
+
+@pytest.mark.parametrize("name", ["crossed", "nested and crossed"])
+def test_crossed_factors_have_no_sandwich(name):
+    with pytest.raises(mlpath.FormulaError, match=r"cov_type='CR2'.*independent clusters"):
+        fitted(name)[0].model.fit(cov_type="CR2")
 
 
 def test_deviation_scores_are_refused():
@@ -461,7 +461,7 @@ def test_only_nested_factors_have_groups_to_resample():
     assert fitted("nested")[0].bootstrap(4).params.shape == (4, 2)
     crossed = fitted("crossed")[0]
     assert crossed.bootstrap(4, "parametric").params.shape == (4, 2)
-    with pytest.raises(mlpath.FormulaError, match="no independent groups"):
+    with pytest.raises(mlpath.FormulaError, match="independent clusters"):
         crossed.bootstrap(4)
 
 

@@ -118,16 +118,6 @@ REFUSALS = {
         "Leave `ddf` out",
         [lambda: model().fit(cov_type="CR2")],
     ),
-    "a sandwich with nested factors": (
-        lambda: nested().fit(cov_type="CR2"),
-        "bootstrap(kind='groups')",
-        [lambda: nested().fit().bootstrap(5, kind="groups", seed=0).params],
-    ),
-    "a sandwich for a logit": (
-        lambda: logit().fit(cov_type="CR0"),
-        "bootstrap(kind='groups')",
-        [lambda: logit().fit().bootstrap(5, kind="groups", seed=0).params],
-    ),
     "a sandwich with crossed factors": (
         lambda: crossed().fit(cov_type="CR0"),
         "Leave `cov_type` out",

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 import numpy as np
 
@@ -92,6 +93,11 @@ class Problem:
 
     system: Reduced | RowSystem | IndependentSystems
     scaling: Scaling
+
+    @property
+    def reduced(self) -> Reduced:
+        """The groups' pseudo-observations, which only a model whose moments suffice has."""
+        return cast(Reduced, self.system)
 
 
 def leading_columns(layout: Layout) -> list[CentredInteraction]:
@@ -274,7 +280,7 @@ def row_system(layout: Layout, centres: Centres, columns: Columns) -> tuple[RowS
 
 def moment_equations(layout: Layout, summary: SufficientStatistics) -> list[MomentEquation]:
     moments, groups = summary.moments, len(summary.sizes)
-    ones, rows = np.ones(groups), int(summary.sizes.sum())
+    ones = np.ones(groups)
 
     def describe(regressors: Sequence[Regressor]) -> MomentColumns:
         index = [summary.places[r.column] if r.within else CONSTANT for r in regressors]
@@ -299,12 +305,12 @@ def moment_equations(layout: Layout, summary: SufficientStatistics) -> list[Mome
             own = MomentColumns(
                 np.array([CONSTANT]), (summary.group_values[outcome.name],), (None,)
             )
-            equations.append(MomentEquation(fixed + own, random, ones, groups))
+            equations.append(MomentEquation(fixed + own, random, ones, np.ones(groups, dtype=int)))
         else:
             own = describe([Regressor(outcome.name, k, (outcome.name,))])
             weight = None if outcome.deviation else np.sqrt(moments.weight)
-            count = rows - groups * outcome.deviation
-            equations.append(MomentEquation(fixed + own, random, weight, count))
+            counts = summary.sizes - outcome.deviation
+            equations.append(MomentEquation(fixed + own, random, weight, counts))
     return equations
 
 

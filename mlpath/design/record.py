@@ -137,6 +137,12 @@ class Design:
     def groups(self) -> Level:
         return self.levels[self.layout.groups]
 
+    @property
+    def clusters(self) -> str | None:
+        """The factor in which all others nest, whose groups are independent, if there is one."""
+        outermost = [name for name, level in self.levels.items() if not level.parents]
+        return outermost[0] if len(outermost) == 1 else None
+
     @cached_property
     def nobs(self) -> int:
         return int(self.groups.sizes.sum())
@@ -266,12 +272,16 @@ class Design:
         """The design with neither rows nor moments."""
         return replace(self, sample=None, sources=None, stored_columns=None, stored_statistics=None)
 
-    def without_data(self) -> "Design":
-        """The design without its rows. Moments stay, unless a group is too small to hide a row."""
+    def without_data(self, complete: bool = False) -> "Design":
+        """The design without its rows. Moments stay, unless a group is too small to hide a row.
+
+        `complete` keeps every column's products by group, which a sandwich needs.
+        """
         if not self.has_rows:
             return self
         if self.layout.moments_suffice and self.groups.sizes.min() > 2:
-            return replace(self.without_sample(), stored_statistics=self.summary)
+            summary = self.complete_summary if complete else self.summary
+            return replace(self.without_sample(), stored_statistics=summary)
         outcomes = [self.layout.outcomes[k] for k in self.layout.individual]
         needed = set(self.layout.group_centred)
         needed |= {(outcome.name,) for outcome in outcomes if outcome.deviation}

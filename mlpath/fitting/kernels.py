@@ -1,6 +1,7 @@
 """The likelihood that serves each kind of model."""
 
 from mlpath.arrays import Array
+from mlpath.design.problem import prepare
 from mlpath.design.record import Design
 from mlpath.fitting.estimates import Estimates
 from mlpath.likelihood.correlated_errors import ConditionalModel, without_discrete_links
@@ -31,7 +32,7 @@ def _likelihood(
     if system.restriction is not None:
         kernel = _likelihood(system.restricted(None), reml, quadrature)
         mapping = RestrictedCoefficients(kernel.space, system.restriction)
-        return Reparameterised(kernel, mapping, lambda: mapping.nearest(kernel.start()))
+        return Reparameterised(system, kernel, mapping, lambda: mapping.nearest(kernel.start()))
     unlinked = without_discrete_links(system)
     if unlinked.space == system.space:
         return Generalized(system, quadrature)
@@ -49,7 +50,7 @@ def _with_discrete_links(system: RowSystem, unlinked: RowSystem, nodes: int | No
     guess = Generalized(unlinked, 1)
     theta, space = guess.start(), guess.space
     start = model.space.pack(space.tau(theta), space.psi(theta), theta[space.variances :])
-    return Reparameterised(Generalized(model.system, nodes), model, lambda: start)
+    return Reparameterised(system, Generalized(model.system, nodes), model, lambda: start)
 
 
 def evaluate_at(design: Design, reml: bool, nodes: int | None, found: Estimates) -> Evaluation:
@@ -59,6 +60,14 @@ def evaluate_at(design: Design, reml: bool, nodes: int | None, found: Estimates)
     if nodes is not None:
         _resume(likelihood, nodes, theta)
     return likelihood.evaluate(theta)
+
+
+def by_cluster(design: Design, reml: bool, point: Evaluation) -> Evaluation:
+    """The same point, of a likelihood that pools nothing over clusters and so can give scores."""
+    if not design.layout.moments_suffice:
+        return point
+    complete = prepare(design.layout, design.complete_summary, None, complete=True)
+    return TwoLevel(complete.reduced, reml).evaluate(point.theta)
 
 
 def _resume(likelihood: Likelihood, nodes: int, theta: Array) -> None:

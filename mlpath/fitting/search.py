@@ -11,7 +11,7 @@ from mlpath.errors import FormulaError, require_choice
 from mlpath.fitting.estimates import Estimates, point_estimates
 from mlpath.fitting.kernels import likelihood_of
 from mlpath.fitting.threads import one_pool
-from mlpath.likelihood.moments.em import em
+from mlpath.optimise.em import em
 from mlpath.optimise.newton import Method, Optimum, igls, minimise, newton
 from mlpath.optimise.objective import Likelihood
 from mlpath.progress import Progress
@@ -62,8 +62,8 @@ class Options:
         ):
             if asked:
                 operation.require(traits)
-        if self.cov_type in SANDWICHES:
-            needs.SANDWICH.require(traits, f"`cov_type={self.cov_type!r}`")
+        if self.cov_type in SANDWICHES and design.clusters is None:
+            raise needs.SANDWICH.refusal(needs.Need.CLUSTERS, f"`cov_type={self.cov_type!r}`")
         if self.ddf == "kenward-roger" and (not self.reml or self.cov_type in SANDWICHES):
             raise FormulaError(
                 "ddf='kenward-roger' adjusts the model-based standard errors of a REML fit. "

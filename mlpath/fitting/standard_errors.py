@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from mlpath.arrays import Array
-from mlpath.design.problem import prepare
 from mlpath.design.record import Design
 from mlpath.errors import DataError
 from mlpath.fitting.degrees_of_freedom import DegreesOfFreedom
@@ -18,13 +17,10 @@ from mlpath.fitting.estimates import (
 )
 from mlpath.fitting.kernels import likelihood_of, quadrature_of
 from mlpath.fitting.record import Fit, Memo
+from mlpath.fitting.sandwich import sandwich
 from mlpath.fitting.search import SANDWICHES, Options, optimise
 from mlpath.fitting.threads import one_pool
 from mlpath.identification import checks
-from mlpath.likelihood.moments.reduction import Reduced
-from mlpath.likelihood.moments.scores import group_scores
-from mlpath.likelihood.moments.two_level import TwoLevel
-from mlpath.likelihood.working_model import dependence_of
 from mlpath.optimise.newton import Optimum
 
 # ML keeps (J - p) / J of a variance; a first-order estimate of that share can fall to zero.
@@ -53,7 +49,7 @@ def fit(design: Design, options: Options, joint: bool = False) -> Fit:
     sampling = model_based(found, optimum, scaling, joint)
     shifts = found.gamma_shifts * joint
     if options.cov_type in SANDWICHES:
-        sampling, freedom = _sandwich(design, options, optimum, found, sampling, shifts)
+        sampling, freedom = sandwich(design, options, optimum.point, found, sampling, shifts)
     elif corrected and design.layout.space.variances:
         sampling, freedom = _corrected(design, options, optimum, found, sampling)
     elif options.ddf == "kenward-roger":
@@ -105,7 +101,7 @@ def _corrected(
     estimated. One Newton step towards REML measures by what share, and in a balanced design
     restores exactly REML's standard errors and degrees of freedom.
     """
-    dependence = dependence_of(design.problem.system, optimum.point, found.observed)
+    dependence = optimum.point.dependence(found.observed)
     root, changes = design.problem.scaling.fixed @ dependence.root, dependence.first
     added, spare = dependence.added_cov, np.eye(len(root))
     if not options.reml:
@@ -128,40 +124,13 @@ def _kenward_roger(
     sampling: ParameterCovariance,
     shifts: Array,
 ) -> tuple[ParameterCovariance, DegreesOfFreedom]:
-    dependence = dependence_of(design.problem.system, optimum.point, found.expected)
+    dependence = optimum.point.dependence(found.expected)
     root = design.problem.scaling.fixed @ dependence.root
     moved = np.linalg.solve(dependence.root, shifts)
     unadjusted = np.eye(len(root)) + moved @ moved.T
     cov = root @ (unadjusted + 2 * dependence.added_cov) @ root.T
     freedom = DegreesOfFreedom("kenward-roger", root, (unadjusted, dependence.first))
     return replace(sampling, cov=cov), freedom
-
-
-def _sandwich(
-    design: Design,
-    options: Options,
-    optimum: Optimum,
-    found: Information,
-    sampling: ParameterCovariance,
-    shifts: Array,
-) -> tuple[ParameterCovariance, DegreesOfFreedom]:
-    layout, sizes = design.layout, design.groups.sizes
-    checks.require_room_for_sandwich(len(sizes), len(layout.params))
-    problem = prepare(layout, design.complete_summary, None, complete=True)
-    assert isinstance(problem.system, Reduced)
-    point = TwoLevel(problem.system, options.reml).evaluate(optimum.point.theta)
-    rows = np.array([sizes**0 if o.group_level else sizes - o.deviation for o in layout.outcomes])
-    scores = group_scores(point, rows, options.cov_type == "CR2")
-    root = problem.scaling.fixed @ point.cov_root
-    directions = scores.theta @ found.observed
-    influence = scores.gamma @ root.T + directions @ (problem.scaling.fixed @ shifts).T
-    sampling = replace(
-        sampling,
-        cov=influence.T @ influence,
-        cross=influence.T @ directions,
-        spread=directions.T @ directions,
-    )
-    return sampling, DegreesOfFreedom("bell-mccaffrey", root, (scores.own, scores.shared))
 
 
 def _hlm_freedom(design: Design) -> Array:

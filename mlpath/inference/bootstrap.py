@@ -17,6 +17,7 @@ from mlpath.identification.outcomes import refuse_separation
 from mlpath.inference.variance_intervals import variance_entries
 from mlpath.prediction.simulation import columns_with, simulate
 from mlpath.progress import Progress
+from mlpath.specification import needs
 from mlpath.specification.layout import Layout
 from mlpath.terms.columns import Columns
 
@@ -83,12 +84,10 @@ def percentiles(estimate: Array, draws: Array, alpha: float) -> Array:
 
 def _group_resampler(design: Design) -> Callable[[np.random.Generator], Columns]:
     """Draws whole groups of the outermost factor; each copy of a group is a new group."""
+    if design.clusters is None:
+        raise needs.GROUP_BOOTSTRAP.refusal(needs.Need.CLUSTERS)
     columns = design.columns
-    top = min(columns.factors, key=len)
-    if any(top.name not in design.levels[f.name].parents for f in columns.factors if f is not top):
-        raise FormulaError(
-            "Crossed factors have no independent groups to resample. Use kind='parametric'."
-        )
+    top = columns.factors[list(design.levels).index(design.clusters)]
     order, starts = np.argsort(top.codes, kind="stable"), np.cumsum(top.sizes) - top.sizes
 
     def draw(rng: np.random.Generator) -> Columns:

@@ -9,11 +9,11 @@ import numpy as np
 from mlpath.arrays import Array
 from mlpath.likelihood.rows import RowSystem
 from mlpath.likelihood.scaling import Scaling, block_diagonal
-from mlpath.likelihood.working_model import dependence_of
 from mlpath.optimise.newton import Approximate, Verdict, minimise
 from mlpath.optimise.objective import (
     Dependence,
     Derivatives,
+    Leverage,
     Likelihood,
     Posterior,
     ProfiledInformation,
@@ -132,13 +132,26 @@ class SumPoint:
         )
 
     def dependence(self, directions: Array) -> Dependence:
-        system = self._system
-        parts = zip(system.parts, self._points, system.variance_places, strict=True)
-        found = [dependence_of(part, point, directions[rows]) for part, point, rows in parts]
+        parts = zip(self._points, self._system.variance_places, strict=True)
+        found = [point.dependence(directions[rows]) for point, rows in parts]
         return Dependence(
             block_diagonal([each.root for each in found]),
             _scattered([each.first for each in found], self._columns),
             block_diagonal([each.second for each in found]),
+        )
+
+    def scores(self, factor: int) -> Array:
+        parts = zip(self._system.variance_places, self._columns, strict=True)
+        places = [np.append(own, self._system.space.variances + columns) for own, columns in parts]
+        return _joined([point.scores(factor) for point in self._points], places)
+
+    def leverage(self, factor: int, reduce_bias: bool) -> Leverage:
+        found = [point.leverage(factor, reduce_bias) for point in self._points]
+        return Leverage(
+            block_diagonal([each.root for each in found]),
+            np.hstack([each.scores for each in found]),
+            _scattered([each.own for each in found], self._columns),
+            _scattered([each.shared for each in found], self._columns),
         )
 
     def posteriors(self, with_slopes: bool = False) -> tuple[Posterior, ...]:
@@ -161,7 +174,7 @@ class SumPoint:
 
 
 def _joined(vectors: Sequence[Array], places: Sequence[Array]) -> Array:
-    return np.concatenate(vectors)[np.argsort(np.concatenate(places))]
+    return np.concatenate(vectors, axis=-1)[..., np.argsort(np.concatenate(places))]
 
 
 def _scattered(blocks: Sequence[Array], places: Sequence[Array]) -> Array:

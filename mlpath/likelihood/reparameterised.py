@@ -14,10 +14,14 @@ import numpy as np
 
 from mlpath.arrays import Array
 from mlpath.likelihood import batched
+from mlpath.likelihood.rows import RowSystem
+from mlpath.likelihood.working_model import working_dependence, working_leverage
 from mlpath.optimise.newton import Approximate, Verdict, first_descent
 from mlpath.optimise.objective import (
+    Dependence,
     Derivatives,
     Evaluation,
+    Leverage,
     Likelihood,
     Posterior,
     ProfiledInformation,
@@ -79,11 +83,19 @@ def _scales(space: VarianceParameters, theta: Array) -> Array:
 
 
 class Reparameterised:
-    """A kernel that holds γ in its θ, seen through a map from the model's own parameters."""
+    """A kernel that holds γ in its θ, seen through a map from the model's own parameters.
+
+    `system` is the model in those parameters, which its working model is made from.
+    """
 
     def __init__(
-        self, kernel: Likelihood, mapping: ParameterMap, guess: Callable[[], Array]
+        self,
+        system: RowSystem,
+        kernel: Likelihood,
+        mapping: ParameterMap,
+        guess: Callable[[], Array],
     ) -> None:
+        self.system = system
         self.kernel, self.mapping, self.space, self._guess = kernel, mapping, mapping.space, guess
 
     def start(self) -> Array:
@@ -128,7 +140,7 @@ class MappedPoint:
 
     def __init__(self, likelihood: Reparameterised, theta: Array, image: Evaluation) -> None:
         self._mapping, self._image = likelihood.mapping, image
-        self._kernel_space = likelihood.kernel.space
+        self._system, self._kernel_space = likelihood.system, likelihood.kernel.space
         self.theta, self.deviance, self.noise = theta, image.deviance, image.noise
         self.gamma = theta[likelihood.space.variances :]
 
@@ -153,6 +165,15 @@ class MappedPoint:
             back = np.linalg.pinv(forward[rows, columns])
             posteriors.append(Posterior(back @ found.mean, batched.congruent(back, found.cov)))
         return tuple(posteriors)
+
+    def dependence(self, directions: Array) -> Dependence:
+        return working_dependence(self._system, self, directions)
+
+    def scores(self, factor: int) -> Array:
+        return self._image.scores(factor) @ self._jacobian
+
+    def leverage(self, factor: int, reduce_bias: bool) -> Leverage:
+        return working_leverage(self._system, self, factor, reduce_bias)
 
     def _hessian(self, kernel_hessian: Array) -> Array:
         return self._jacobian.T @ kernel_hessian @ self._jacobian + self._curvature

@@ -8,25 +8,40 @@ from mlpath.arrays import Array
 from mlpath.families import GAUSSIAN
 from mlpath.likelihood.rows import RowEquation, RowSystem
 from mlpath.likelihood.sparse import SeveralFactors
-from mlpath.optimise.objective import Dependence, Evaluation, LinearEvaluation
+from mlpath.optimise.objective import Dependence, Evaluation, Leverage
 
 # Keeps the information regular where some rows' outcomes are all but certain.
 _LEAST_WEIGHT = 1e-8
 
 
-def dependence_of(system: object, point: Evaluation, directions: Array) -> Dependence:
-    """How γ's covariance depends on the variances: exactly, or else in the working model."""
-    if isinstance(point, LinearEvaluation):
-        return point.dependence(directions)
-    assert isinstance(system, RowSystem)
-    return working_dependence(system, point, directions)
-
-
 def working_dependence(system: RowSystem, point: Evaluation, directions: Array) -> Dependence:
     """How γ's covariance depends on the variances, with each row's weight held fixed."""
+    return _linearised(system, point).dependence(directions)
+
+
+def working_leverage(
+    system: RowSystem, point: Evaluation, factor: int, reduce_bias: bool
+) -> Leverage:
+    """The working model's leverage, with the scores of the true likelihood.
+
+    The working residuals give those scores only nearly. Each cluster's are therefore moved, along
+    its columns X, until they give them exactly, before Bell and McCaffrey's A is applied.
+    """
+    linear = _linearised(system, point)
+    plain = linear.leverage(factor, False)
+    scores = point.scores(factor)[:, system.space.variances :] @ plain.root
+    if not reduce_bias:
+        return replace(plain, scores=scores)
+    reduced = linear.leverage(factor, True)
+    moves = np.linalg.pinv(plain.own, 1e-10, hermitian=True) @ (scores - plain.scores)[..., None]
+    scores += reduced.scores - plain.scores + ((reduced.shared - plain.shared).mT @ moves)[..., 0]
+    return replace(reduced, scores=scores)
+
+
+def _linearised(system: RowSystem, point: Evaluation) -> Evaluation:
     weighted = map(_weighted, system.equations, _linear_predictors(system, point))
     linear = SeveralFactors(replace(system, equations=tuple(weighted)), reml=False)
-    return linear.evaluate(point.theta[: system.space.variances]).dependence(directions)
+    return linear.evaluate(point.theta[: system.space.variances])
 
 
 def _linear_predictors(system: RowSystem, point: Evaluation) -> list[Array]:

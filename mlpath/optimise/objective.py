@@ -5,7 +5,7 @@ problem. All derivatives are the deviance's, in θ as `VarianceParameters` lays 
 """
 
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 from mlpath.arrays import Array
 from mlpath.optimise.variances import VarianceParameters
@@ -84,6 +84,27 @@ class Dependence:
 
 
 @dataclass(frozen=True)
+class Leverage:
+    """What a sandwich needs of M clusters, in the basis of γ in which C is the identity.
+
+    A cluster's score is M'r for its residuals r. M is V⁻¹X, or A V⁻¹X with Bell and McCaffrey's A.
+
+    Attributes
+    ----------
+    root : (p, p)
+        That basis: C = root root'.
+    scores : (M, p)
+    own, shared : (M, p, p)
+        M'VM and X'M.
+    """
+
+    root: Array
+    scores: Array
+    own: Array
+    shared: Array
+
+
+@dataclass(frozen=True)
 class Posterior:
     """The q random effects of one factor's J levels, given the data, γ and θ.
 
@@ -103,7 +124,9 @@ class Posterior:
 class Evaluation(Protocol):
     """A likelihood at one θ. Only the deviance is computed up front.
 
-    `noise` is how far the deviance can be off by rounding or quadrature.
+    `noise` is how far the deviance can be off by rounding or quadrature. `dependence` and
+    `leverage` belong to a linear model: where an equation is not Gaussian, to the working one.
+    A `factor` is the place of one in which all others nest, so that its levels are independent.
     """
 
     theta: Array
@@ -119,12 +142,15 @@ class Evaluation(Protocol):
 
     def posteriors(self, with_slopes: bool = False) -> tuple[Posterior, ...]: ...
 
-
-@runtime_checkable
-class LinearEvaluation(Evaluation, Protocol):
-    """That of a Gaussian system, in which C is a known function of θ."""
-
     def dependence(self, directions: Array) -> Dependence: ...
+
+    def scores(self, factor: int) -> Array:
+        """(M, v + p): the slopes of each cluster's log-likelihood in the variances and in γ.
+
+        Under REML a cluster's includes -tr(C X'V⁻¹X) / 2 over its own rows, with C held fixed.
+        """
+
+    def leverage(self, factor: int, reduce_bias: bool) -> Leverage: ...
 
 
 class Likelihood(Protocol):

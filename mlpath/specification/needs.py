@@ -177,8 +177,11 @@ KENWARD_ROGER = _operation(
 SANDWICH = _operation(
     _FITTING,
     "`cov_type='CR0'` or `'CR2'`",
-    (Need.GAUSSIAN, "Its scores come from the groups' moments.", "Leave `cov_type` out."),
-    (Need.ONE_FACTOR, "Its scores come from the groups' moments.", "Leave `cov_type` out."),
+    (
+        Need.CLUSTERS,
+        "It sums over the groups of a factor that holds all others, and crossed factors have none.",
+        "Leave `cov_type` out, and give random slopes to the paths that may vary.",
+    ),
 )
 MAXIMUM_ENTROPY = _operation(
     _FITTING,

@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from mlpath.arrays import Array
-from mlpath.likelihood.generalized.curvature import NestedEquations
+from mlpath.likelihood.clusters import Clusters
+from mlpath.likelihood.generalized.curvature import ConditionalCovariance, NestedEquations
 from mlpath.likelihood.generalized.expansion import Expansion
 from mlpath.likelihood.generalized.integrals import Integral
 from mlpath.likelihood.generalized.modes import Conditional, Mode, find_mode
@@ -49,16 +50,22 @@ class Approximation(Expansion):
     @cached_property
     def slopes(self) -> tuple[Array, Array]:
         """The deviance's, in θ and in the (K, N) offsets."""
-        sensitivity = self.sensitivity
-        if self._corrections:
-            assert isinstance(self.curvature, NestedEquations)
-            slopes = np.sum([each.covariance_slopes for each in self._corrections], axis=0)
-            sensitivity = self.curvature.sensitivity_with(slopes)
+        sensitivity = self._corrected_sensitivity()
         # Only the penalised deviance is stationary in the mode; the other terms move with it.
         moving = self.mode.weight_slopes * self.cells.quadratic_forms(sensitivity.covariance)
         for correction in self._corrections:
             moving += correction.eta_slopes
         return self._slopes(sensitivity, moving)
+
+    def scores(self, clusters: Clusters) -> Array:
+        return self._cluster_scores(clusters, self._corrected_sensitivity(), self.slopes[1])
+
+    def _corrected_sensitivity(self) -> ConditionalCovariance:
+        if not self._corrections:
+            return self.sensitivity
+        assert isinstance(self.curvature, NestedEquations)
+        slopes = np.sum([each.covariance_slopes for each in self._corrections], axis=0)
+        return self.curvature.sensitivity_with(slopes)
 
     def _cell_moments(self) -> tuple[Array, Array]:
         shift, covariance = super()._cell_moments()

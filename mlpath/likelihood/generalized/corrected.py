@@ -13,6 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from mlpath.arrays import Array
+from mlpath.likelihood.clusters import Clusters
 from mlpath.likelihood.generalized.approximation import Approximation, Grid
 from mlpath.likelihood.generalized.expansion import Expansion
 from mlpath.likelihood.generalized.modes import Conditional
@@ -87,13 +88,25 @@ class Corrected(Expansion):
 
     @cached_property
     def gradient(self) -> Array:
-        cells, gradient = self.cells, self.whole.gradient.copy()
-        pull, offset_slopes = np.zeros(cells.effect_count), np.empty(cells.outcomes.shape)
+        gradient = self.whole.gradient + self._joint.through_mode(self._pull())
         for part, (exact, rough) in self._pairs.items():
             gradient[part.parameters] += exact.gradient - rough.gradient
+        return gradient
+
+    def scores(self, clusters: Clusters) -> Array:
+        scores = self.whole.scores(clusters)
+        for part, (exact, rough) in self._pairs.items():
+            scores[:, part.parameters] += exact.scores(clusters) - rough.scores(clusters)
+        return scores + self._joint.scores_through_mode(self._pull(), clusters)
+
+    def _pull(self) -> Array:
+        """The corrections' slopes in the joint mode, at which they hold the other effects."""
+        cells = self.cells
+        pull, offset_slopes = np.zeros(cells.effect_count), np.empty(cells.outcomes.shape)
+        for part, (exact, rough) in self._pairs.items():
             offset_slopes[:, part.rows] = exact.slopes[1] - rough.slopes[1]
             pull += part.others(cells.random_sums(offset_slopes))
-        return gradient + self._joint.through_mode(pull)
+        return pull
 
     def posteriors(self) -> tuple[Posterior, ...]:
         posteriors = list(self.whole.posteriors())

@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from mlpath.arrays import Array
+from mlpath.likelihood.clusters import Clusters, as_scores
 from mlpath.likelihood.generalized.curvature import ConditionalCovariance, MixedModelEquations
 from mlpath.likelihood.generalized.modes import Mode
 from mlpath.likelihood.generalized.sorted_rows import Factor
@@ -49,6 +50,10 @@ class Expansion(ABC):
     def gradient(self) -> Array:
         """On the variance scale, where it stays informative at a singular τ."""
 
+    @abstractmethod
+    def scores(self, clusters: Clusters) -> Array:
+        """(M, n): each cluster's part of the log-likelihood's gradient, from the rows' clusters."""
+
     @cached_property
     def sensitivity(self) -> ConditionalCovariance:
         return self.curvature.sensitivity()
@@ -85,8 +90,12 @@ class Expansion(ABC):
 
     def through_mode(self, slopes: Array) -> Array:
         """Slopes in θ of a function of the mode, from its slopes in u."""
-        response = self.cells.random_part(self.curvature.solve(slopes))
-        return self.collect(-self.mode.model.weigh(self.mode.weights, response), slopes)
+        return self.collect(self._response(slopes), slopes)
+
+    def scores_through_mode(self, slopes: Array, clusters: Clusters) -> Array:
+        """What that function, as a term of the deviance, adds to each cluster's scores."""
+        values = self._response(slopes)
+        return self._by_cluster(clusters, values, values, slopes, None)
 
     def posteriors(self) -> tuple[Posterior, ...]:
         cells, (shift, covariance) = self.cells, self._cell_moments()
@@ -110,6 +119,46 @@ class Expansion(ABC):
         gradient[cells.space.variances :] -= cells.fixed_sums(self._scores)
         gradient[: cells.space.variances] += self._traces(sensitivity)
         return gradient, values - self._scores
+
+    def _cluster_scores(
+        self, clusters: Clusters, sensitivity: ConditionalCovariance, offset_slopes: Array
+    ) -> Array:
+        """The scores that go with `_slopes`."""
+        values = offset_slopes + self._scores
+        return self._by_cluster(clusters, offset_slopes, values, 0.0, sensitivity)
+
+    def _by_cluster(
+        self,
+        clusters: Clusters,
+        offset_slopes: Array,
+        values: Array,
+        pull: Array | float,
+        sensitivity: ConditionalCovariance | None,
+    ) -> Array:
+        """The terms of `collect` and of any `_traces`, summed within clusters as scores."""
+        cells, rows = self.cells, clusters.take(self.cells.sorting)
+        of_cells, sums = rows.take(cells.edges[:-1]), cells.random_sums(values) + pull
+        tau = np.zeros((rows.count, len(cells.order), len(cells.order)))
+        for depth, factor in enumerate(cells.factors):
+            slopes = factor.effects(sums)[:, None] * factor.effects(self._dual)
+            if sensitivity is not None:
+                slopes += sensitivity.information[depth]
+            block = cells.space.factors[factor.position]
+            tau[:, block, block] = of_cells.take(factor.first_cells).sums(slopes.transpose(2, 0, 1))
+
+        psi, precision = rows.products(values.T, self._scores.T), self.mode.model.precision
+        if sensitivity is not None and cells.gaussian:
+            products = (sensitivity.covariance * cells.gaussian_products).transpose(2, 0, 1)
+            columns, sizes = precision[cells.equation_of], of_cells.sums(np.diff(cells.edges))
+            psi += sizes[:, None, None] * precision - columns.T @ of_cells.sums(products) @ columns
+
+        gammas = [rows.sums(x.T, each) for x, each in zip(cells.fixed, offset_slopes, strict=True)]
+        return as_scores(cells.space, tau, psi, np.hstack(gammas))
+
+    def _response(self, slopes: Array) -> Array:
+        """A function's slopes in the offsets, from its slopes in the mode."""
+        response = self.cells.random_part(self.curvature.solve(slopes))
+        return -self.mode.model.weigh(self.mode.weights, response)
 
     @cached_property
     def _scores(self) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 
 from mlpath.arrays import Array
 from mlpath.families import Family
+from mlpath.likelihood.clusters import Clusters
 from mlpath.likelihood.generalized.approximation import Approximation, Grid
 from mlpath.likelihood.generalized.expansion import Expansion
 from mlpath.likelihood.generalized.hessians import (
@@ -19,9 +20,17 @@ from mlpath.likelihood.generalized.modes import Conditional
 from mlpath.likelihood.generalized.rules import Rules
 from mlpath.likelihood.generalized.sorted_rows import SortedRows
 from mlpath.likelihood.rows import RowSystem
+from mlpath.likelihood.working_model import working_dependence, working_leverage
 from mlpath.optimise.local_cholesky import LocalCholesky
 from mlpath.optimise.newton import Verdict, minimise, newton
-from mlpath.optimise.objective import Derivatives, Evaluation, Posterior, ProfiledInformation
+from mlpath.optimise.objective import (
+    Dependence,
+    Derivatives,
+    Evaluation,
+    Leverage,
+    Posterior,
+    ProfiledInformation,
+)
 
 # A pilot fit stops with this much deviance left to gain, and checks its nodes every few steps.
 _PILOT_GAP = 0.1
@@ -37,7 +46,7 @@ class Point:
         self._search, self._approximation = search, approximation
         self.theta, self.deviance = approximation.theta, approximation.deviance
         self.gamma = self.theta[search.space.variances :]
-        self.noise = approximation.noise
+        self.noise, self._system = approximation.noise, approximation.cells.system
 
     def derivatives(self) -> Derivatives:
         return self._derivatives
@@ -54,6 +63,15 @@ class Point:
 
     def posteriors(self, with_slopes: bool = False) -> tuple[Posterior, ...]:
         return self._approximation.posteriors()
+
+    def dependence(self, directions: Array) -> Dependence:
+        return working_dependence(self._system, self, directions)
+
+    def scores(self, factor: int) -> Array:
+        return self._approximation.scores(Clusters.of(self._system, factor))
+
+    def leverage(self, factor: int, reduce_bias: bool) -> Leverage:
+        return working_leverage(self._system, self, factor, reduce_bias)
 
     @cached_property
     def _stand_ins(self) -> Derivatives:

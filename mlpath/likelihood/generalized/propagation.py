@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from mlpath.arrays import Array
+from mlpath.likelihood.clusters import Clusters
 from mlpath.likelihood.generalized.expansion import Expansion
 from mlpath.likelihood.generalized.modes import Conditional, Mode, find_mode
 from mlpath.likelihood.generalized.quadrature import hermite_grid
@@ -78,6 +79,9 @@ class Propagation(Expansion):
     def slopes(self) -> tuple[Array, Array]:
         """The deviance's, in θ and in the (K, N) offsets."""
         return self._slopes(self.sensitivity, np.zeros(self.mode.eta.shape))
+
+    def scores(self, clusters: Clusters) -> Array:
+        return self._cluster_scores(clusters, self.sensitivity, self.slopes[1])
 
     def _solve(self, model: Conditional, last: Mode, sites: Array) -> None:
         """Fit the sites' linear mixed model, which takes one Newton step from anywhere."""

@@ -83,7 +83,7 @@ class SortedRows:
         self.rows = len(equations[0].outcome)
         keys = [system.codes[f] for f in (used if self.nested else used[::-1])]
         sorting, self.edges = _sort_rows(keys, self.rows)
-        self.sorting = sorting
+        self.system, self.sorting = system, sorting
         self.count, self.level_counts = len(self.edges) - 1, system.counts
         self.cell_of = np.repeat(np.arange(self.count), np.diff(self.edges))
 

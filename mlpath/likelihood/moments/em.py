@@ -1,53 +1,19 @@
-"""The dissertation's EM algorithm, with parameter expansion and SQUAREM to reach the optimum."""
+"""A step of the EM algorithm for a two-level system, with parameter expansion."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mlpath.arrays import Array
 from mlpath.likelihood import batched
-from mlpath.likelihood.moments.two_level import TwoLevelPoint
-from mlpath.optimise.local_cholesky import LocalCholesky, eigenbasis
-from mlpath.optimise.newton import first_descent
-from mlpath.optimise.objective import Evaluation
-from mlpath.optimise.variances import VarianceParameters
+from mlpath.optimise.local_cholesky import eigenbasis
+
+if TYPE_CHECKING:
+    from mlpath.likelihood.moments.two_level import TwoLevelPoint
 
 
-def em(point: Evaluation, coordinates: LocalCholesky, iteration: int) -> Iterator[Array]:
-    """Two EM steps, a leap along their path if that helps, and a third step to settle."""
-    assert isinstance(point, TwoLevelPoint)
-    likelihood, space = point.likelihood, point.likelihood.space
-    gain, change = coordinates.boundary_step
-    if gain > 2 * coordinates.newton.gain:
-        # EM only multiplies a variance, so it cannot lift one that a leap has left at zero.
-        yield point.theta + change
-    if coordinates.boundary_gain > coordinates.newton.gain:
-        # Nor does it ever reach zero.
-        yield coordinates.moved(np.zeros(len(change)))
-    path = [point]
-    for _ in range(2):
-        following = first_descent(likelihood, path[-1], em_steps(path[-1]))
-        if not isinstance(following, TwoLevelPoint):
-            return
-        path.append(following)
-    start, first, second = (_to_roots(space, each.theta) for each in path)
-    slope, second_difference = first - start, second - 2 * first + start
-    length = float(np.sqrt(slope @ slope / max(second_difference @ second_difference, 1e-300)))
-    while 1.2 < length < 1e8:
-        try:
-            leap = likelihood.evaluate(
-                _from_roots(space, start + 2 * length * slope + length**2 * second_difference)
-            )
-            settled = likelihood.evaluate(next(em_steps(leap)))
-            if settled.deviance <= min(path[-1].deviance + point.noise / 100, point.deviance):
-                yield settled.theta
-        except np.linalg.LinAlgError:
-            pass
-        length /= 3
-    yield path[-1].theta
-
-
-def em_steps(point: TwoLevelPoint) -> Iterator[Array]:
+def em_steps(point: "TwoLevelPoint") -> Iterator[Array]:
     """One EM step, then shorter ones, which only correlated errors can need.
 
     With U = Λb and b standard normal, the M-step takes τ from the mean of E(bb' | Y), as the
@@ -75,7 +41,7 @@ def em_steps(point: TwoLevelPoint) -> Iterator[Array]:
     yield from (point.theta + (theta - point.theta) / 2**halvings for halvings in range(8))
 
 
-def _expansion_information(point: TwoLevelPoint, root: Array, free: Array) -> Array:
+def _expansion_information(point: "TwoLevelPoint", root: Array, free: Array) -> Array:
     """Σ_j R'Σ⁻¹R ⊗ E(bb' | Y) over Λ's free entries; REML adds γ's uncertainty to b's."""
     reduced, size = point.likelihood.reduced, len(root)
     error_precision = reduced.error_cov(point.error_precision)
@@ -92,13 +58,3 @@ def _expansion_information(point: TwoLevelPoint, root: Array, free: Array) -> Ar
         total += design.reshape(shape) @ moment.reshape(shape).T
     rows, columns = np.nonzero(free)
     return total[rows[:, None] * size + rows, columns[:, None] * size + columns]
-
-
-def _to_roots(space: VarianceParameters, theta: Array) -> Array:
-    values, vectors = eigenbasis(space, space.tau(theta))
-    return space.pack((vectors * np.sqrt(values)) @ vectors.T, space.psi(theta))
-
-
-def _from_roots(space: VarianceParameters, roots: Array) -> Array:
-    root = space.tau(roots)
-    return space.pack(root @ root, space.psi(roots))

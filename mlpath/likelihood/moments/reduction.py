@@ -51,6 +51,8 @@ class Reduced:
         Their weights in the columns of `fixed`, which under constraints are fewer.
     random_equation : (q,)
     observations : (K,)
+    counts : (K, J) or None
+        Each group's observations, if the reduction is complete.
     """
 
     space: VarianceParameters
@@ -63,6 +65,7 @@ class Reduced:
     fold: Array
     random_equation: Array
     observations: Array
+    counts: Array | None
 
     @property
     def groups(self) -> int:
@@ -157,6 +160,7 @@ def reduce(
         fold=np.eye(width + 1)[np.concatenate(places)],
         random_equation=np.repeat(np.arange(count), np.diff(random_start)),
         observations=observations,
+        counts=np.array([equation.counts for equation in equations]) if complete else None,
     )
     unshifted = [shift @ matrix for shift, matrix in zip(shifts, standardisers, strict=True)]
     return reduced, combine(unshifted, [whiteners], observations.tolist())

@@ -1,61 +1,57 @@
-"""The groups' scores, from which the sandwiches CR0 and CR2 of two-level systems are made."""
+"""Each group's scores and leverage, from a system that has been reduced completely."""
 
-from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mlpath.arrays import Array
 from mlpath.likelihood import batched
-from mlpath.likelihood.moments.two_level import TwoLevelPoint
+from mlpath.likelihood.moments.reduction import Reduced
+from mlpath.optimise.objective import Leverage
+
+if TYPE_CHECKING:
+    from mlpath.likelihood.moments.two_level import TwoLevelPoint
 
 
-@dataclass(frozen=True)
-class Scores:
-    """Each group's scores, in the basis where C is the identity.
-
-    Attributes
-    ----------
-    gamma : (J, p)
-    theta : (J, v)
-        With γ profiled out.
-    own, shared : (J, p, p)
-        M'VM and X'M, where M'r is the score for γ.
-    """
-
-    gamma: Array
-    theta: Array
-    own: Array
-    shared: Array
-
-
-def group_scores(point: TwoLevelPoint, group_rows: Array, bias_reduced: bool) -> Scores:
-    """The scores of a completely reduced system, whose groups have (K, J) observations."""
+def group_scores(point: "TwoLevelPoint") -> Array:
     likelihood, reduced = point.likelihood, point.likelihood.reduced
-    traces, size, width = likelihood.traces, len(point.tau), len(point.gamma)
-    gamma, theta = np.empty((reduced.groups, width)), np.empty((reduced.groups, len(point.theta)))
-    shared = np.empty((reduced.groups, width, width))
-    own = np.empty(shared.shape) if bias_reduced else shared
-    heights = np.bincount(reduced.row_equation, minlength=len(group_rows))
+    traces, size, count = likelihood.traces, len(point.tau), len(point.theta)
+    scores = np.empty((count + len(point.gamma), reduced.groups))
+    heights = np.bincount(reduced.row_equation, minlength=len(point.psi))
+    unreduced = _require_complete(reduced) - heights[:, None]
     per_row = np.sum(traces.psi_patterns * point.error_precision, axis=-1)
     for terms in point.group_terms():
-        run = terms.groups
-        columns = (point.whitener.T @ reduced.fixed[..., run]).transpose(2, 0, 1)
-        fixed, residual = columns[..., :-1], columns[..., -1:]
-        weights = terms.columns[size:, :-1].transpose(2, 0, 1)
-        plain = (weights.mT @ residual)[..., 0]
-        if bias_reduced:
-            random = reduced.random[..., run].transpose(2, 0, 1)
-            root = np.linalg.cholesky(random @ point.tau @ random.mT + reduced.error_cov(point.psi))
-            weights = _bias_reduced(root, fixed, weights)
-            own[run] = (root.mT @ weights).mT @ (root.mT @ weights)
-        gamma[run], shared[run] = (weights.mT @ residual)[..., 0], fixed.mT @ weights
-
-        squares = terms.columns[:, 0 if likelihood.reml else -1 :]
+        run, squares = terms.groups, terms.columns[:, 0 if likelihood.reml else -1 :]
         slope = terms.precision - batched.gram(batched.transposed(squares))
         gradient = np.tensordot(traces.patterns, slope, 2)
-        gradient[likelihood.space.error_part] += per_row @ (group_rows[:, run] - heights[:, None])
-        theta[run] = -gradient.T / 2 - plain @ point.quadratic_forms[:, :-1, -1].T
-    return Scores(gamma, theta, own, shared)
+        gradient[likelihood.space.error_part] += per_row @ unreduced[:, run]
+        scores[:count, run] = -gradient / 2
+        fixed = batched.transposed(reduced.fixed[:, :-1, run])
+        scores[count:, run] = batched.apply(fixed, terms.columns[size:, -1])
+    return scores.T
+
+
+def group_leverage(point: "TwoLevelPoint", reduce_bias: bool) -> Leverage:
+    reduced, width = point.likelihood.reduced, len(point.gamma)
+    _require_complete(reduced)
+    products = np.empty((reduced.groups, width + 1, width))
+    own = np.empty((reduced.groups, width, width)) if reduce_bias else products[:, :-1]
+    for run, columns, weighted in point.weighted_columns():
+        columns, weights = columns.transpose(2, 0, 1), weighted[:, :-1].transpose(2, 0, 1)
+        if reduce_bias:
+            random = reduced.random[..., run].transpose(2, 0, 1)
+            root = np.linalg.cholesky(random @ point.tau @ random.mT + reduced.error_cov(point.psi))
+            weights = _bias_reduced(root, columns[..., :-1], weights)
+            own[run] = (root.mT @ weights).mT @ (root.mT @ weights)
+        products[run] = columns.mT @ weights
+    return Leverage(point.cov_root, products[:, -1], own, products[:, :-1])
+
+
+def _require_complete(reduced: Reduced) -> Array:
+    """The groups' counts."""
+    if reduced.counts is None:
+        raise ValueError("A pooled remainder cannot be split among the groups.")
+    return reduced.counts
 
 
 def _bias_reduced(root: Array, fixed: Array, weights: Array) -> Array:

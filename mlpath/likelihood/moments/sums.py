@@ -111,11 +111,15 @@ class MomentEquation:
     mean_weight : (J,) or None
         What makes a group's mean an observation of unit weight: √n, or 1 in an equation among
         group-level variables. None for deviation scores, where the mean is no observation.
-    observations
-        Rows, contrasts or groups.
+    counts : (J,)
+        Each group's observations: its rows, its contrasts, or itself.
     """
 
     columns: MomentColumns
     random: MomentColumns
     mean_weight: Array | None
-    observations: int
+    counts: Array
+
+    @property
+    def observations(self) -> int:
+        return int(self.counts.sum())

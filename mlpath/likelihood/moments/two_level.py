@@ -9,10 +9,18 @@ import numpy as np
 
 from mlpath.arrays import Array
 from mlpath.likelihood import batched
+from mlpath.likelihood.moments.em import em_steps
 from mlpath.likelihood.moments.reduction import Reduced
+from mlpath.likelihood.moments.scores import group_leverage, group_scores
 from mlpath.likelihood.moments.traces import Traces
 from mlpath.likelihood.scaling import upper_inverse
-from mlpath.optimise.objective import Dependence, Derivatives, Posterior, ProfiledInformation
+from mlpath.optimise.objective import (
+    Dependence,
+    Derivatives,
+    Leverage,
+    Posterior,
+    ProfiledInformation,
+)
 
 
 class TwoLevel:
@@ -147,6 +155,13 @@ class TwoLevelPoint:
         matrix[:-1, :-1], matrix[:-1, -1] = self.cov_root, -self.gamma
         return matrix
 
+    def weighted_columns(self) -> Iterator[tuple[slice, Array, Array]]:
+        """For runs of groups, [X r] and V⁻¹[X r] in the columns of `GroupTerms`."""
+        for groups, inverse in zip(self.likelihood.blocks, self._inverse_roots, strict=True):
+            columns = self.whitener.T @ self.likelihood.reduced.fixed[..., groups]
+            whitened = batched.product(inverse, columns)
+            yield groups, columns, batched.product(batched.transposed(inverse), whitened)
+
     def group_terms(self) -> Iterator[GroupTerms]:
         likelihood, size = self.likelihood, len(self.tau)
         for groups, inverse in zip(likelihood.blocks, self._inverse_roots, strict=True):
@@ -213,6 +228,15 @@ class TwoLevelPoint:
                     tau, unwhiten @ terms.columns[:size, :-1], 1
                 )
         return (Posterior(mean, cov, slopes),)
+
+    def scores(self, factor: int) -> Array:
+        return group_scores(self)
+
+    def leverage(self, factor: int, reduce_bias: bool) -> Leverage:
+        return group_leverage(self, reduce_bias)
+
+    def em_steps(self) -> Iterator[Array]:
+        return em_steps(self)
 
     def remainder_terms(self) -> tuple[Array, Array, Array]:
         """The remainder's share of the sums of Σ B'E_aB, of B_X B_X' and of B_r B_r'."""

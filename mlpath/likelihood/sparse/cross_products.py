@@ -49,7 +49,7 @@ class CrossProducts:
             owners = np.repeat(self.owners[space.factors[factor]], system.counts[factor])
             self.spans[factor] = slice(len(self.equations), len(self.equations) + len(owners))
             self.equations = np.append(self.equations, owners)
-        designs = [self._random_design(system, k) for k in range(space.equations)]
+        designs = [self.random_design(system, k) for k in range(space.equations)]
         self.zw, self.ww = _fixed_products(system, reduce(add, designs))
         if order and self.individuals > _CACHED_ROWS:
             rows = np.argsort(system.codes[order[0]])
@@ -93,7 +93,7 @@ class CrossProducts:
         rows = np.repeat(self.equations, np.diff(self.zz.indptr))
         return rows * len(self.zw) + self.equations.take(self.zz.indices)
 
-    def _random_design(self, system: RowSystem, equation: int) -> csr_array:
+    def random_design(self, system: RowSystem, equation: int) -> csr_array:
         """Z_k."""
         owned = np.flatnonzero(self.owners == equation)
         values = np.empty((self.individuals, len(owned)))
@@ -113,9 +113,15 @@ class CrossProducts:
 
 
 def _fixed_products(system: RowSystem, random: csr_array) -> tuple[Array, Array]:
+    stacked, picks = fixed_columns(system)
+    zw = random.T @ stacked.T @ picks
+    return zw, picks.mT[:, None] @ (stacked @ stacked.T) @ picks
+
+
+def fixed_columns(system: RowSystem) -> tuple[Array, Array]:
+    """All predictors and outcomes as (n, N), and the (K, n, c) weights that make each W_k."""
     equations = system.equations
     stacked = np.vstack([*(e.fixed for e in equations), *(e.outcome for e in equations)])
-    # W_k is `stacked` times a matrix that picks equation k's predictors and its outcome.
     owners = np.repeat(np.arange(len(equations)), [len(e.fixed) for e in equations])
     p = len(owners)
     picks = np.zeros((len(equations), len(stacked), p + 1))
@@ -123,5 +129,4 @@ def _fixed_products(system: RowSystem, random: csr_array) -> tuple[Array, Array]
     picks[:, p:, p] = np.eye(len(equations))
     if system.restriction is not None:
         picks = picks @ system.restriction.columns
-    zw = random.T @ stacked.T @ picks
-    return zw, picks.mT[:, None] @ (stacked @ stacked.T) @ picks
+    return stacked, picks

@@ -3,7 +3,7 @@
 With Ω = Ψ⁻¹, V⁻¹ = Ω - ΩZ S Z'Ω.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -99,6 +99,35 @@ class Elimination:
             parents.insert(0, flat)
         return ConditionalCovariance(parents[1:], level_covs, information, fitted_cov)
 
+    def by_node(self) -> Iterator[tuple[int, Array, Array, Array]]:
+        """The terms of `information` and `fitted_cov` for each batch of J nodes.
+
+        They are (J, q, q) and (J, K, K), and follow the batch's factor and its (k, J) levels.
+        """
+        stages = zip(self.stages, self.steps, self.uncertainty.parents, strict=True)
+        for stage, steps, parents in stages:
+            for step in steps:
+                batch, border_cov = step.batch, step.batch.border.block(parents)
+                own_cov, cross_cov, coupled = _node_covariances(step, border_cov)
+                information = batch.level_blocks(step.information()).sum(axis=2)
+                if len(border_cov):
+                    shape = (len(information), -1, batch.levels.shape[1])
+                    coupling = step.coupling.reshape(shape)
+                    information -= product(coupled.reshape(shape), transposed(coupling))
+                owned = np.eye(self.space.equations)[batch.equations.T]
+                terms = (np.hstack([own_cov / 2, cross_cov]) * batch.cross).transpose(2, 0, 1)
+                half = owned[:, : batch.own].mT @ terms @ owned
+                yield stage.factor, batch.levels, information.transpose(2, 0, 1), half + half.mT
+
+
+def _node_covariances(step: FrontalStep, border_cov: Array) -> tuple[Array, Array, Array]:
+    """S over the own effects, S between them and the border, and H times the border's S."""
+    if not len(border_cov):
+        return step.cov, step.regression, step.regression
+    own = step.batch.own
+    moved = step.batch.border.times(np.concatenate([-step.regression, step.coupling]), border_cov)
+    return step.cov - product(moved[:own], transposed(step.regression)), moved[:own], moved[own:]
+
 
 def _step_back(step: FrontalStep, parents: Array, flat: Array) -> tuple[Array, Array, Array]:
     """S over the own effects and between them and the border, and their summed Z_j'V⁻¹Z_j.
@@ -107,12 +136,10 @@ def _step_back(step: FrontalStep, parents: Array, flat: Array) -> tuple[Array, A
     """
     batch, own = step.batch, step.batch.own
     border_cov = batch.border.block(parents)
-    own_cov, cross_cov, information = step.cov, step.regression, step.summed_information()
+    own_cov, cross_cov, coupled = _node_covariances(step, border_cov)
+    information = step.summed_information()
     if len(border_cov):
-        spread = batch.border.times(np.concatenate([-step.regression, step.coupling]), border_cov)
-        cross_cov = spread[:own]
-        own_cov = own_cov - product(cross_cov, transposed(step.regression))
-        information -= batch.summed_over_levels(spread[own:], step.coupling)
+        information -= batch.summed_over_levels(coupled, step.coupling)
     if batch.storage is not None:
         fronts = batch.fronts(flat)
         fronts[:own, :own], fronts[own:, own:] = own_cov, border_cov

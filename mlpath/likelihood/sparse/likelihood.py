@@ -11,10 +11,17 @@ from mlpath.likelihood.sparse.cross_products import CrossProducts
 from mlpath.likelihood.sparse.curvature import trace_products, trace_slopes
 from mlpath.likelihood.sparse.elimination import Elimination
 from mlpath.likelihood.sparse.residuals import Residuals
+from mlpath.likelihood.sparse.scores import ClusterTerms
 from mlpath.likelihood.sparse.secant import Iterate, corrected_average
 from mlpath.likelihood.sparse.start import moment_start
 from mlpath.likelihood.sparse.tree import check_tiers, find_tiers
-from mlpath.optimise.objective import Dependence, Derivatives, Posterior, ProfiledInformation
+from mlpath.optimise.objective import (
+    Dependence,
+    Derivatives,
+    Leverage,
+    Posterior,
+    ProfiledInformation,
+)
 
 _ROUNDING = 20 * float(np.finfo(float).eps)
 # The average information stands in only while it keeps this share of the expected one.
@@ -25,7 +32,7 @@ class SeveralFactors:
     """Gaussian equations whose coefficients vary over nested or crossed factors."""
 
     def __init__(self, system: RowSystem, reml: bool) -> None:
-        self.space, self.reml = system.space, reml
+        self.system, self.space, self.reml = system, system.space, reml
         tiers = find_tiers(system.codes, system.counts, self.space.sizes)
         check_tiers(tiers, self.space.sizes)
         self.data = CrossProducts(system, [tier.factor for tier in tiers])
@@ -108,6 +115,19 @@ class Point:
             for factor, count in enumerate(data.counts)
         )
 
+    def scores(self, factor: int) -> Array:
+        return self._cluster_terms(factor).scores(self._likelihood.reml)
+
+    def leverage(self, factor: int, reduce_bias: bool) -> Leverage:
+        return self._cluster_terms(factor).leverage(reduce_bias)
+
+    def _cluster_terms(self, factor: int) -> ClusterTerms:
+        system, data = self._likelihood.system, self._likelihood.data
+        return ClusterTerms(system, factor, data, self._elimination, self._basis, self._effects())
+
+    def _effects(self) -> Array:
+        return self._elimination.unwhiten(self._whitened @ self._basis)
+
     def _average_has_collapsed(self) -> bool:
         """Whether it misses a direction of τ, as it does where the residuals show no trace of one.
 
@@ -124,8 +144,7 @@ class Point:
 
     @cached_property
     def _residuals(self) -> Residuals:
-        likelihood, elimination = self._likelihood, self._elimination
-        effects = elimination.unwhiten(self._whitened @ self._basis)
+        likelihood, elimination, effects = self._likelihood, self._elimination, self._effects()
         return Residuals(likelihood.data, elimination, effects, self._basis, likelihood.changes)
 
     @cached_property
