@@ -13,9 +13,8 @@ from mlpath.fitting.degrees_of_freedom import DegreesOfFreedom
 from mlpath.fitting.estimates import Estimates, ParameterCovariance
 from mlpath.fitting.group_fits import GroupFits, VarianceTest, fit_groups
 from mlpath.fitting.kernels import evaluate_at
-from mlpath.fitting.search import Options
+from mlpath.fitting.search import SANDWICHES, Options
 from mlpath.likelihood import batched
-from mlpath.likelihood.moments.two_level import TwoLevelPoint
 from mlpath.optimise.objective import Evaluation, Posterior
 from mlpath.specification.layout import Regressor
 
@@ -155,12 +154,11 @@ class Fit:
 
     @cached_property
     def group_fits(self) -> GroupFits:
-        point = self.point
-        assert isinstance(point, TwoLevelPoint)
-        return fit_groups(point.likelihood.reduced, self.design.problem.scaling, point.gamma)
+        problem = self.design.problem
+        return fit_groups(problem.reduced, problem.scaling, self.point.gamma)
 
     def without_data(self) -> "Fit":
-        design = self.design.without_data()
+        design = self.design.without_data(complete=self.options.cov_type in SANDWICHES)
         kept = {
             question: fit and fit.without_data()
             for question, fit in self.memo.refits.items()

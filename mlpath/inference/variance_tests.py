@@ -19,7 +19,6 @@ from mlpath.fitting.group_fits import (
 from mlpath.fitting.record import Fit
 from mlpath.fitting.search import estimate
 from mlpath.inference.mixtures import boundary_pvalue
-from mlpath.likelihood.moments.reduction import Reduced
 from mlpath.specification.submodels import keep_random, unpooled
 
 
@@ -35,8 +34,7 @@ def variance_tests(fit: Fit, factor: str) -> list[VarianceTest]:
 def chi_square_tests(fit: Fit) -> list[VarianceTest]:
     """Jenkins' (1988) and HLM2's test of each random coefficient's variance."""
     design, fits, tests = fit.design, fit.group_fits, []
-    layout, reduced = design.layout, design.problem.system
-    assert isinstance(reduced, Reduced)
+    layout, reduced = design.layout, design.problem.reduced
     coefficients, owners, columns = fit.between_design(layout.groups)
     rows = {regressor.key: row for row, regressor in enumerate(coefficients)}
     absorbed = np.isin(owners, [rows[regressor.key] for regressor in layout.all_random])
@@ -136,6 +134,5 @@ def own_regressions(design: Design) -> tuple[Array, GroupFits]:
             "A group's own regression has every fixed and every random term, so write the fixed "
             f"part with the same terms as the bars, as in f + x for 0 + f + x. {error}"
         ) from None
-    assert isinstance(problem.system, Reduced)
-    fits = fit_groups(problem.system, problem.scaling, np.zeros(len(problem.scaling.offset)))
+    fits = fit_groups(problem.reduced, problem.scaling, np.zeros(len(problem.scaling.offset)))
     return problem.scaling.offset[:, None] + fits.residuals, fits

@@ -13,7 +13,6 @@ from mlpath.design.problem import prepare
 from mlpath.design.record import Design
 from mlpath.fitting.record import Fit
 from mlpath.inference.variance_tests import own_regressions
-from mlpath.likelihood.moments.reduction import Reduced
 from mlpath.pooling import row_regressions
 from mlpath.pooling.least_squares import LeastSquares, OwnCoefficient, common_fit, second_stage
 
@@ -28,8 +27,7 @@ def common_fits(design: Design, clustered: bool) -> tuple[LeastSquares, LeastSqu
     def regression(k: int, dummies: bool) -> LeastSquares:
         if problem is None:
             return row_regressions.common_fit(design, k, dummies, clustered)
-        assert isinstance(problem.system, Reduced)
-        return common_fit(problem.system, problem.scaling, k, dummies, clustered)
+        return common_fit(problem.reduced, problem.scaling, k, dummies, clustered)
 
     pooled, within = (LeastSquares.missing(len(layout.params)) for _ in range(2))
     for k, outcome in enumerate(layout.outcomes):

@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from mlpath.fitting import Fit
+from mlpath.fitting.search import SANDWICHES
 from mlpath.inference.criteria import Criteria
 from mlpath.inference.variance_intervals import correlations
 from mlpath.inference.variance_tests import variance_tests
@@ -76,9 +77,12 @@ def _fit_facts(fit: Fit) -> list[tuple[str, str]]:
     criteria = Criteria.of(fit)
     likelihood = f"{'restricted ' * fit.options.reml}log-likelihood {criteria.llf:.3f}"
     count = counted(criteria.parameters, "parameter")
+    errors = _STANDARD_ERRORS[fit.options.cov_type]
+    if fit.options.cov_type in SANDWICHES and len(fit.design.levels) > 1:
+        errors += f", by {fit.design.clusters}"
     return [
         ("Method", method),
-        ("Tests", f"{_STANDARD_ERRORS[fit.options.cov_type]}; {_FREEDOM[fit.freedom.rule]}"),
+        ("Tests", f"{errors}; {_FREEDOM[fit.freedom.rule]}"),
         ("Fit", f"{likelihood}, deviance {criteria.deviance:.3f}"),
         ("", f"AIC {criteria.aic:.1f} and BIC {criteria.bic:.1f}, with {count}"),
     ]
