@@ -8,8 +8,9 @@ from typing import Any, Self
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from mlpath import fitting
-from mlpath.building.build import build_design, key_columns
+from mlpath.building.build import build_design
 from mlpath.building.dask.passes import build_distributed, header, is_dask
+from mlpath.building.factors import key_columns
 from mlpath.data.tables import Table, read_group_data
 from mlpath.design.record import Design
 from mlpath.design.stacked import Matrices, stack

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mlpath.arrays import Array
-from mlpath.building.build import given_grouping, key_columns, read_grouping
+from mlpath.building.factors import given_grouping, key_columns, read_grouping
 from mlpath.data.group_tables import GroupTable, locate, refuse_near_misses, take
 from mlpath.data.grouping import Grouping
 from mlpath.data.panel import Panel

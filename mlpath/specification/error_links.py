@@ -38,7 +38,7 @@ def _unordered_pairs(layout: Layout, system: System) -> list[tuple[int, int]]:
             first, second = layout.outcomes[j], layout.outcomes[k]
             gaussian = first.family.normal_errors and second.family.normal_errors
             # Without lags, a discrete outcome's paths are unbiased as they are, and far quicker.
-            if (gaussian or system.lagged_outcomes) and first.deviation == second.deviation:
+            if (gaussian or system.lagged_outcomes) and first.can_covary_with(second):
                 pairs.append((k, j))
     return [pair for pair in pairs if pair not in system.error_pairs]
 
@@ -48,7 +48,7 @@ def require_linkable(layout: Layout) -> None:
     for pair in layout.error_pairs:
         first, second = (layout.outcomes[k] for k in pair)
         line = f"'{second.name} ~~ {first.name}'"
-        if first.deviation != second.deviation:
+        if not first.can_covary_with(second):
             raise needs.ERROR_LINK.refusal(Need.SAME_SCORES, line)
         if not all(each.family.normal_errors or each.family.copula for each in (first, second)):
             raise needs.ERROR_LINK.refusal(Need.COPULA, line)

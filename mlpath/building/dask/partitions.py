@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from mlpath.arrays import Array
-from mlpath.building.build import read_grouping
 from mlpath.building.dask.representative_rows import RepresentativeRows
+from mlpath.building.factors import read_grouping
 from mlpath.data.group_tables import GroupTable, locate, take
 from mlpath.data.sample import Sample, Sources, choose_sample
 from mlpath.data.tables import Table

@@ -17,14 +17,7 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from mlpath.building.build import (
-    draft_design,
-    finish_design,
-    gather_sources,
-    key_columns,
-    lags_of,
-    resolve_names,
-)
+from mlpath.building.build import draft_design, finish_design
 from mlpath.building.dask.partitions import (
     Reader,
     Request,
@@ -35,6 +28,8 @@ from mlpath.building.dask.partitions import (
     unchanged,
 )
 from mlpath.building.dask.representative_rows import merge_representatives
+from mlpath.building.factors import gather_sources, key_columns
+from mlpath.building.names import lags_of, resolve_names
 from mlpath.data.sample import MissingCounts, Sample, choose_sample
 from mlpath.data.tables import Table
 from mlpath.design.problem import (
