@@ -1,4 +1,7 @@
-"""The exact change of basis that frees estimation from the data's units and origins."""
+"""Standardisation by QR decomposition, which frees estimation from the data's units and origins.
+
+It is an exact change of basis, so the estimates map back without approximation.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace

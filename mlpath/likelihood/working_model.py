@@ -1,4 +1,7 @@
-"""The weighted linear model that a system with non-Gaussian equations resembles at its optimum."""
+"""The working linear mixed model of iteratively reweighted least squares, at a fit's optimum.
+
+Small-sample corrections that are derived for linear models apply to it, with its weights fixed.
+"""
 
 from dataclasses import replace
 

@@ -14,16 +14,16 @@ import numpy as np
 
 from mlpath.arrays import Array
 from mlpath.likelihood.clusters import Clusters
-from mlpath.likelihood.generalized.approximation import Approximation, Grid
-from mlpath.likelihood.generalized.expansion import Expansion
-from mlpath.likelihood.generalized.modes import Conditional
-from mlpath.likelihood.generalized.propagation import Propagation
-from mlpath.likelihood.generalized.sorted_rows import Factor, SortedRows
+from mlpath.likelihood.generalized.gaussian_approximation import GaussianApproximation
+from mlpath.likelihood.generalized.laplace import Grid, Laplace
+from mlpath.likelihood.generalized.modes import PenalisedLikelihood
+from mlpath.likelihood.generalized.propagation import ExpectationPropagation
+from mlpath.likelihood.generalized.sorted_rows import GroupingFactor, SortedRows
 from mlpath.likelihood.rows import RowSystem
 from mlpath.optimise.objective import Posterior
 
 
-class Part:
+class SingleFactor:
     """The system with one factor's random effects alone.
 
     Attributes
@@ -34,7 +34,7 @@ class Part:
         Where its rows lie among the whole system's cells.
     """
 
-    def __init__(self, system: RowSystem, whole: SortedRows, factor: Factor) -> None:
+    def __init__(self, system: RowSystem, whole: SortedRows, factor: GroupingFactor) -> None:
         space, kept = whole.space, factor.position
         own = range(sum(space.sizes))[space.factors[kept]]
         blocks = tuple(tuple(row - own.start for row in b) for b in space.blocks if b[0] in own)
@@ -45,8 +45,8 @@ class Part:
             counts=(system.counts[kept],),
             space=replace(system.space, sizes=(factor.size,), blocks=blocks),
         )
-        self.factor, self.cells = factor, SortedRows(alone)
-        self.rows = np.argsort(whole.sorting)[self.cells.sorting]
+        self.factor, self.data = factor, SortedRows(alone)
+        self.rows = np.argsort(whole.sorting)[self.data.sorting]
         shared = np.arange(space.tau_part.stop, space.variances + space.unconstrained)
         self.parameters = np.append(np.flatnonzero(np.isin(space.tau_entries[0], own)), shared)
 
@@ -56,35 +56,38 @@ class Part:
         vector[self.factor.part] = 0
         return vector
 
-    def given(self, joint: Expansion) -> Conditional:
+    def given(self, joint: GaussianApproximation) -> PenalisedLikelihood:
         """Its model, with the other factors' effects at their mode."""
-        offset = joint.cells.random_part(self.others(joint.mode.effects))
-        return Conditional(self.cells, joint.theta[self.parameters], offset[:, self.rows])
+        offset = joint.data.random_part(self.others(joint.mode.effects))
+        return PenalisedLikelihood(self.data, joint.theta[self.parameters], offset[:, self.rows])
 
 
-class Corrected(Expansion):
+class CorrectedPropagation(GaussianApproximation):
     """Expectation propagation, plus each part's quadrature less its expectation propagation."""
 
-    step = Propagation.step
+    step = ExpectationPropagation.step
 
     def __init__(
-        self, whole: Propagation, grids: dict[Part, Grid], near: "Corrected | None" = None
+        self,
+        whole: ExpectationPropagation,
+        grids: dict[SingleFactor, Grid],
+        near: "CorrectedPropagation | None" = None,
     ) -> None:
-        super().__init__(whole.mode, whole.curvature)
-        self.whole, self._grids, self.sensitivity = whole, grids, whole.sensitivity
+        super().__init__(whole.mode, whole.factorised)
+        self.whole, self._grids, self.conditional_cov = whole, grids, whole.conditional_cov
         self.deviance, self.noise, self.resolved = whole.deviance, whole.noise, whole.resolved
-        joint = Approximation(whole.mode.model, Grid(), near._joint.mode if near else None)
-        self._joint: Approximation = joint
-        self._pairs: dict[Part, tuple[Approximation, Propagation]] = {}
+        joint = Laplace(whole.mode.model, Grid(), near._joint.mode if near else None)
+        self._joint: Laplace = joint
+        self._pairs: dict[SingleFactor, tuple[Laplace, ExpectationPropagation]] = {}
         for part, grid in grids.items():
             model, last = part.given(joint), near._pairs[part] if near else None
-            exact = Approximation(model, grid, last[0].mode if last else None)
-            rough = Propagation(model, last[1] if last else None)
+            exact = Laplace(model, grid, last[0].mode if last else None)
+            rough = ExpectationPropagation(model, last[1] if last else None)
             self._pairs[part] = exact, rough
             self.deviance += exact.deviance - rough.deviance
 
-    def at(self, theta: Array) -> "Corrected":
-        return Corrected(self.whole.at(theta), self._grids, self)
+    def at(self, theta: Array) -> "CorrectedPropagation":
+        return CorrectedPropagation(self.whole.at(theta), self._grids, self)
 
     @cached_property
     def gradient(self) -> Array:
@@ -101,11 +104,11 @@ class Corrected(Expansion):
 
     def _pull(self) -> Array:
         """The corrections' slopes in the joint mode, at which they hold the other effects."""
-        cells = self.cells
-        pull, offset_slopes = np.zeros(cells.effect_count), np.empty(cells.outcomes.shape)
+        data = self.data
+        pull, offset_slopes = np.zeros(data.effect_count), np.empty(data.outcomes.shape)
         for part, (exact, rough) in self._pairs.items():
             offset_slopes[:, part.rows] = exact.slopes[1] - rough.slopes[1]
-            pull += part.others(cells.random_sums(offset_slopes))
+            pull += part.others(data.random_sums(offset_slopes))
         return pull
 
     def posteriors(self) -> tuple[Posterior, ...]:

@@ -1,31 +1,35 @@
-"""Second derivatives: cheap stand-ins to steer by, and the exact ones for inference."""
+"""Second derivatives: the working model's for the search, and exact ones for inference.
+
+The working model holds the rows' weights fixed, and its average information is cheap. The exact
+Hessian comes from forward differences of the exact gradient.
+"""
 
 import numpy as np
 
 from mlpath.arrays import Array
-from mlpath.likelihood.generalized.approximation import Approximation, Grid
-from mlpath.likelihood.generalized.expansion import Expansion
+from mlpath.likelihood.generalized.gaussian_approximation import GaussianApproximation
+from mlpath.likelihood.generalized.laplace import Grid, Laplace
 from mlpath.optimise.local_cholesky import LocalCholesky, eigenbasis
 from mlpath.optimise.newton import TOLERANCE
 from mlpath.optimise.objective import Derivatives
 
 _BLOCK_FLOATS = 500_000
-# The first steps are long ones, and say little of how good the stand-in is.
+# The first steps are long ones, and say little of how good the working information is.
 _OPENING_STEPS = 3
 # A borrowed Hessian must recover a step from the change in the gradient to within this share.
 _ALIKE = 0.03
 
 
-def working_information(point: Expansion) -> Derivatives:
-    """The derivatives, with the Hessians of the linear model that holds the weights fixed."""
-    cells, space, mode = point.cells, point.cells.space, point.mode
+def working_information(point: GaussianApproximation) -> Derivatives:
+    """The gradient, with the working linear model's observed and expected information."""
+    data, space, mode = point.data, point.data.space, point.mode
     size, variances = len(point.theta), space.variances
     average = np.empty((size, size))
-    length = max(_BLOCK_FLOATS // cells.outcomes.size, 1)
+    length = max(_BLOCK_FLOATS // data.outcomes.size, 1)
     for start in range(0, size, length):
-        spread = point.spread(np.eye(size)[start : start + length])
-        weighted = mode.model.weigh(mode.weights, spread)
-        average[start : start + length] = point.collect(point.absorbed(weighted))
+        variates = point.working_variates(np.eye(size)[start : start + length])
+        weighted = mode.model.weigh(mode.weights, variates)
+        average[start : start + length] = point.to_slopes(point.absorbed(weighted))
     average = (average + average.T) / 2
 
     expected, observed = np.zeros((size, size)), 2 * average
@@ -35,7 +39,7 @@ def working_information(point: Expansion) -> Derivatives:
     observed[:variances, :variances] = average[:variances, :variances]
     errors = space.error_part
     expected[errors, errors] = average[errors, errors]
-    for factor, information in zip(cells.factors, point.sensitivity.information, strict=True):
+    for factor, information in zip(data.factors, point.conditional_cov.information, strict=True):
         entries = space.tau_entries - space.factors[factor.position].start
         own = np.flatnonzero((entries[0] >= 0) & (entries[0] < factor.size))
         block = np.ix_(own, own)
@@ -52,13 +56,13 @@ def _traces(information: Array, entries: Array, multiplicity: Array) -> Array:
     return (sums[a, c, b, d] + sums[a, d, b, c]) * np.outer(multiplicity, multiplicity) / 2
 
 
-def exact_hessian(point: Expansion, expected: Array) -> Array:
+def exact_hessian(point: GaussianApproximation, expected: Array) -> Array:
     """Differences of the exact gradient, along steps that keep τ positive semidefinite.
 
     Laplace's cost far less than expectation propagation's, and serve if they pass a trial step.
     """
-    if not isinstance(point, Approximation):
-        hessian = _differenced(Approximation(point.mode.model, Grid(), point.mode), expected)
+    if not isinstance(point, Laplace):
+        hessian = _differenced(Laplace(point.mode.model, Grid(), point.mode), expected)
         steps = _steps(point, expected)
         change = point.at(point.theta + steps.sum(axis=0)).gradient - point.gradient
         if np.allclose(np.linalg.lstsq(hessian @ steps.T, change)[0], 1, 0, _ALIKE):
@@ -66,16 +70,16 @@ def exact_hessian(point: Expansion, expected: Array) -> Array:
     return _differenced(point, expected)
 
 
-def _differenced(point: Expansion, expected: Array) -> Array:
+def _differenced(point: GaussianApproximation, expected: Array) -> Array:
     steps = _steps(point, expected)
     changes = [point.at(point.theta + step).gradient - point.gradient for step in steps]
     hessian = np.linalg.solve(steps, np.reshape(changes, steps.shape))
     return (hessian + hessian.T) / 2
 
 
-def _steps(point: Expansion, expected: Array) -> Array:
+def _steps(point: GaussianApproximation, expected: Array) -> Array:
     """A step in θ for each parameter. Those in τ are vv', for v one eigenvector or two summed."""
-    space = point.cells.space
+    space = point.data.space
     steps = np.diag(point.step / np.sqrt(np.maximum(np.diag(expected), 1e-4)))
     part, (rows, columns) = space.tau_part, space.tau_entries
     values, vectors = eigenbasis(space, space.tau(point.theta))
@@ -90,17 +94,17 @@ def _steps(point: Expansion, expected: Array) -> Array:
 
 
 class HessianCorrection:
-    """Corrects the stand-in by the exact Hessian whenever that saves more than it costs.
+    """Corrects the working information by the exact Hessian when that saves more than it costs.
 
-    The stand-in ignores how the weights move, which matters in small groups. Its error
-    changes slowly with θ, so one correction serves for several steps.
+    The working model ignores how the weights move, which matters in small groups. Its error changes
+    slowly with θ, so one correction serves for several steps.
     """
 
     def __init__(self) -> None:
         self._correction: Array | float = 0.0
         self._gaps: list[float] = []
 
-    def derivatives(self, point: Expansion, rough: Derivatives) -> Derivatives:
+    def derivatives(self, point: GaussianApproximation, rough: Derivatives) -> Derivatives:
         derivatives, gap = self._corrected(point, rough)
         if self._too_slow(gap, len(point.theta)):
             self._correction = exact_hessian(point, rough.expected) - rough.observed
@@ -108,9 +112,11 @@ class HessianCorrection:
         self._gaps.append(gap)
         return derivatives
 
-    def _corrected(self, point: Expansion, rough: Derivatives) -> tuple[Derivatives, float]:
+    def _corrected(
+        self, point: GaussianApproximation, rough: Derivatives
+    ) -> tuple[Derivatives, float]:
         derivatives = Derivatives(rough.gradient, rough.observed + self._correction, rough.expected)
-        return derivatives, LocalCholesky(point.cells.space, point.theta, derivatives).gap
+        return derivatives, LocalCholesky(point.data.space, point.theta, derivatives).gap
 
     def _too_slow(self, gap: float, parameters: int) -> bool:
         """Whether the last step's rate would still leave a gap after a correction's cost."""

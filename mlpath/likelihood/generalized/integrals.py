@@ -1,4 +1,4 @@
-"""Which coefficients quadrature must cover, and which numbers of nodes it can afford."""
+"""How the likelihood's integral factorises, and the Gauss–Hermite product grids it can afford."""
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -58,31 +58,31 @@ class Integral:
         return replace(self, coefficients=np.concatenate(parts))
 
 
-def find_integrals(cells: SortedRows) -> list[Integral]:
+def find_integrals(data: SortedRows) -> list[Integral]:
     """One integral for each set of equations that τ and Ψ leave independent of the rest."""
-    space, equation_of = cells.space, cells.equation_of
-    covarying = np.argsort(cells.order)[space.tau_entries]
+    space, equation_of = data.space, data.equation_of
+    covarying = np.argsort(data.order)[space.tau_entries]
     linked = np.eye(space.equations, dtype=bool)
     linked[*equation_of[covarying]] = linked[*space.error_entries] = True
     set_of = connected_components(linked, directed=False)[1]
-    gaussian = np.isin(equation_of, cells.gaussian)
+    gaussian = np.isin(equation_of, data.gaussian)
     bridges = covarying[0, gaussian[covarying[0]] != gaussian[covarying[1]]]
     integrals = []
     for label in np.unique(set_of[equation_of[~gaussian]]):
         member, parts, bridged = set_of[equation_of] == label, [], False
-        for factor in cells.factors:
+        for factor in data.factors:
             own = factor.span.start + np.flatnonzero(member[factor.span])
             # Once an inner factor ties the two kinds of equation together, its levels are
             # independent only given the Gaussian effects outside them as well.
             parts.append(own if bridged else own[~gaussian[own]])
             bridged = bridged or bool(np.isin(own, bridges).any())
         coefficients = np.concatenate(parts[::-1])
-        equations = tuple(k for k in cells.families if k in equation_of[coefficients])
+        equations = tuple(k for k in data.families if k in equation_of[coefficients])
         integrals.append(Integral(equations, coefficients, tuple(map(len, parts))))
     return integrals
 
 
-def node_choices(cells: SortedRows, dimensions: int, nodes: int | None) -> tuple[int, ...]:
+def node_choices(data: SortedRows, dimensions: int, nodes: int | None) -> tuple[int, ...]:
     """The ascending numbers of nodes per dimension to choose from."""
     if nodes == LAPLACE or not dimensions:
         return (LAPLACE,)
@@ -91,10 +91,10 @@ def node_choices(cells: SortedRows, dimensions: int, nodes: int | None) -> tuple
         return (int(nodes),)
     if dimensions > _MOST_DEFAULT_DIMENSIONS:
         return (PROPAGATION,)
-    points = max(_SMALL_GRID, min(_LARGE_GRID, _MOST_ROWS_TIMES_POINTS // cells.rows))
-    points = points if cells.nested else _SMALL_GRID
+    points = max(_SMALL_GRID, min(_LARGE_GRID, _MOST_ROWS_TIMES_POINTS // data.rows))
+    points = points if data.nested else _SMALL_GRID
     grids = tuple(count for count in _LADDER if count**dimensions <= points)
-    return grids if grids and cells.nested else (PROPAGATION, *grids)
+    return grids if grids and data.nested else (PROPAGATION, *grids)
 
 
 def finer(nodes: int) -> int:
@@ -102,9 +102,9 @@ def finer(nodes: int) -> int:
     return next((count for count in _LADDER if count > nodes), _MOST_NODES)
 
 
-def affordable(cells: SortedRows, dimensions: int, nodes: int) -> bool:
+def affordable(data: SortedRows, dimensions: int, nodes: int) -> bool:
     """Whether the default goes on to a grid beyond its choices, once it has proved necessary."""
-    points = min(_MOST_POINTS, _WHEN_NECESSARY * _MOST_ROWS_TIMES_POINTS // cells.rows)
+    points = min(_MOST_POINTS, _WHEN_NECESSARY * _MOST_ROWS_TIMES_POINTS // data.rows)
     return nodes in _LADDER and nodes**dimensions <= max(points, _WHEN_NECESSARY * _SMALL_GRID)
 
 

@@ -1,10 +1,13 @@
-"""The random effects' joint posterior mode at one θ, by Newton's method."""
+"""The random effects' conditional mode at one θ, by penalised iteratively reweighted least squares.
+
+That is Newton's method on the joint density of outcomes and effects, here with step halving.
+"""
 
 import numpy as np
 
 from mlpath.arrays import Array
 from mlpath.likelihood.generalized.crossed import CrossedEquations
-from mlpath.likelihood.generalized.curvature import MixedModelEquations, NestedEquations
+from mlpath.likelihood.generalized.mixed_model_equations import MixedModelEquations, NestedEquations
 from mlpath.likelihood.generalized.sorted_rows import SortedRows
 from mlpath.optimise.variances import matrix_root
 
@@ -15,45 +18,45 @@ _MOST_HALVINGS = 40
 _ROUNDING = 2e-14
 
 
-class Conditional:
-    """The model at one θ, as a function of the random effects; `offset` is added to η."""
+class PenalisedLikelihood:
+    """The joint density at one θ, as a function of the random effects; `offset` is added to η."""
 
-    def __init__(self, cells: SortedRows, theta: Array, offset: Array | float = 0.0) -> None:
+    def __init__(self, data: SortedRows, theta: Array, offset: Array | float = 0.0) -> None:
         if not np.isfinite(theta).all():
             raise np.linalg.LinAlgError("The parameters are not finite.")
-        self.cells, self.theta, self.offset = cells, theta, cells.fixed_part(theta) + offset
-        space, gaussian = cells.space, np.ix_(cells.gaussian, cells.gaussian)
-        tau = space.tau(theta)[np.ix_(cells.order, cells.order)]
-        self.roots = [matrix_root(tau[factor.span, factor.span]) for factor in cells.factors]
+        self.data, self.theta, self.offset = data, theta, data.fixed_part(theta) + offset
+        space, gaussian = data.space, np.ix_(data.gaussian, data.gaussian)
+        tau = space.tau(theta)[np.ix_(data.order, data.order)]
+        self.roots = [matrix_root(tau[factor.span, factor.span]) for factor in data.factors]
         psi = space.psi(theta)
         deviations = np.diag(np.linalg.cholesky(psi[gaussian]))
-        self.constant = cells.rows * np.log(2 * np.pi * deviations**2).sum()
-        self.constant -= 2 * cells.log_constant
+        self.constant = data.rows * np.log(2 * np.pi * deviations**2).sum()
+        self.constant -= 2 * data.log_constant
         self.precision = np.zeros(psi.shape)
         self.precision[gaussian] = np.linalg.inv(psi[gaussian])
 
     def factorise(self, weights: Array) -> MixedModelEquations:
-        kind = NestedEquations if self.cells.nested else CrossedEquations
-        return kind(self.cells, self.roots, self.cells.cross_products(weights, self.precision))
+        kind = NestedEquations if self.data.nested else CrossedEquations
+        return kind(self.data, self.roots, self.data.cross_products(weights, self.precision))
 
     def newton_step(
-        self, mode: "Mode", scores: Array, curvature: MixedModelEquations
+        self, mode: "Mode", scores: Array, factorised: MixedModelEquations
     ) -> tuple[Array, Array]:
-        """The change in u that the rows' expansion asks for, and the scores it should leave.
+        """Newton's step in u, and the rows' scores after it to first order.
 
         It sets out from τa and not from u, which restores u = τa after rounding or a new τ.
         """
-        cells, step = self.cells, -mode.effects
-        for factor, root in zip(cells.factors, self.roots, strict=True):
+        data, step = self.data, -mode.effects
+        for factor, root in zip(data.factors, self.roots, strict=True):
             step[factor.part] += (root @ root.T @ factor.effects(mode.dual)).ravel()
-        scores = scores - self.weigh(mode.weights, cells.random_part(step))
-        onward = curvature.solve(cells.random_sums(scores) - mode.dual)
-        return step + onward, scores - self.weigh(mode.weights, cells.random_part(onward))
+        scores = scores - self.weigh(mode.weights, data.random_part(step))
+        onward = factorised.solve(data.random_sums(scores) - mode.dual)
+        return step + onward, scores - self.weigh(mode.weights, data.random_part(onward))
 
     def weigh(self, weights: Array, values: Array) -> Array:
         """W times values on the rows, where `weights` are the non-Gaussian rows'."""
         weighted = weights * values
-        if self.cells.gaussian:
+        if self.data.gaussian:
             weighted += self.precision @ values
         return weighted
 
@@ -74,20 +77,20 @@ class Mode:
     """
 
     def __init__(
-        self, model: Conditional, effects: Array, dual: Array, sites: Array | None = None
+        self, model: PenalisedLikelihood, effects: Array, dual: Array, sites: Array | None = None
     ) -> None:
         self.model, self.effects, self.dual = model, effects, dual
-        cells = model.cells
-        self.eta = model.offset + cells.random_part(effects)
+        data = model.data
+        self.eta = model.offset + data.random_part(effects)
         expansions = np.zeros((4, *self.eta.shape))
         self.log_kernels, self.scores, self.weights, self.weight_slopes = expansions
         squares = 0.0
-        if cells.gaussian:
-            residuals = cells.outcomes - self.eta
+        if data.gaussian:
+            residuals = data.outcomes - self.eta
             self.scores += model.precision @ residuals
             squares = float(np.vdot(self.scores, residuals))
-        for k, family in cells.families.items():
-            rows = cells.outcomes[k], self.eta[k]
+        for k, family in data.families.items():
+            rows = data.outcomes[k], self.eta[k]
             self.log_kernels[k] = family.log_kernel(*rows)
             if sites is None:
                 self.scores[k], self.weights[k], self.weight_slopes[k] = family.derivatives(*rows)
@@ -95,44 +98,44 @@ class Mode:
                 self.scores[k], self.weights[k] = sites[0, k] - sites[1, k] * rows[1], sites[1, k]
         terms = np.array([model.constant, squares, -2 * self.log_kernels.sum(), dual @ effects])
         self.deviance = float(terms.sum())
-        self.noise = _ROUNDING * (float(np.abs(terms).sum()) + cells.rows)
+        self.noise = _ROUNDING * (float(np.abs(terms).sum()) + data.rows)
 
 
-def find_mode(model: Conditional, near: Mode | None) -> tuple[Mode, MixedModelEquations]:
+def find_mode(model: PenalisedLikelihood, near: Mode | None) -> tuple[Mode, MixedModelEquations]:
     """Search from the mode at a neighbouring θ if there is one, and else from zero."""
     if near is not None:
         try:
-            return _descend(_carried_over(model, near))
+            return _penalised_irls(_warm_start(model, near))
         except np.linalg.LinAlgError:
             pass  # A distant θ can make the old effects a worse start than none.
-    origin = np.zeros(model.cells.effect_count)
-    return _descend(Mode(model, origin, origin))
+    origin = np.zeros(model.data.effect_count)
+    return _penalised_irls(Mode(model, origin, origin))
 
 
-def _carried_over(model: Conditional, near: Mode) -> Mode:
+def _warm_start(model: PenalisedLikelihood, near: Mode) -> Mode:
     """The mode under a new θ if the rows kept their expansion around the old mode.
 
     The old effects need not lie in the range of the new τ; these do.
     """
-    cells = model.cells
+    data = model.data
     eta = near.eta + model.offset - near.model.offset
     scores = near.scores - near.weights * (eta - near.eta)
-    scores[cells.gaussian] = model.precision[cells.gaussian] @ (cells.outcomes - eta)
+    scores[data.gaussian] = model.precision[data.gaussian] @ (data.outcomes - eta)
     step, scores = model.newton_step(near, scores, model.factorise(near.weights))
-    return Mode(model, near.effects + step, cells.random_sums(scores))
+    return Mode(model, near.effects + step, data.random_sums(scores))
 
 
-def _descend(mode: Mode) -> tuple[Mode, MixedModelEquations]:
+def _penalised_irls(mode: Mode) -> tuple[Mode, MixedModelEquations]:
     model, length = mode.model, np.inf
     for _ in range(_MOST_STEPS):
-        curvature = model.factorise(mode.weights)
+        factorised = model.factorise(mode.weights)
         if length < _LAST_STEP:
-            return mode, curvature
-        step, scores = model.newton_step(mode, mode.scores, curvature)
+            return mode, factorised
+        step, scores = model.newton_step(mode, mode.scores, factorised)
         length = np.abs(step).max(initial=0)
         if length < _LAST_STEP**2:
-            return mode, curvature
-        dual_step = model.cells.random_sums(scores) - mode.dual
+            return mode, factorised
+        dual_step = model.data.random_sums(scores) - mode.dual
         for halvings in range(_MOST_HALVINGS):
             share = 0.5**halvings
             trial = Mode(model, mode.effects + share * step, mode.dual + share * dual_step)

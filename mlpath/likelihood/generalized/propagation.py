@@ -13,8 +13,8 @@ import numpy as np
 
 from mlpath.arrays import Array
 from mlpath.likelihood.clusters import Clusters
-from mlpath.likelihood.generalized.expansion import Expansion
-from mlpath.likelihood.generalized.modes import Conditional, Mode, find_mode
+from mlpath.likelihood.generalized.gaussian_approximation import GaussianApproximation
+from mlpath.likelihood.generalized.modes import Mode, PenalisedLikelihood, find_mode
 from mlpath.likelihood.generalized.quadrature import hermite_grid
 
 # A row gets more nodes as the posterior variance of its linear predictor passes these bounds.
@@ -36,12 +36,14 @@ _BLOCK_FLOATS = 16_000
 _NOISE = 1e-4
 
 
-class Propagation(Expansion):
+class ExpectationPropagation(GaussianApproximation):
     """The sites' fixed point at one θ, by parallel updates with Anderson's acceleration."""
 
     step = 1e-3
 
-    def __init__(self, model: Conditional, near: "Propagation | None" = None) -> None:
+    def __init__(
+        self, model: PenalisedLikelihood, near: "ExpectationPropagation | None" = None
+    ) -> None:
         mode = near.mode if near else find_mode(model, None)[0]
         self._rules: Array | None = near._rules if near else None
         # A site is the slope of its quadratic at η = 0, and its weight.
@@ -65,11 +67,11 @@ class Propagation(Expansion):
             sites = sites + update
         self.deviance -= 2 * log_ratio
         self.noise += _NOISE
-        wide = self._variances[list(self.cells.families)] > _LARGEST_VARIANCE
+        wide = self._variances[list(self.data.families)] > _LARGEST_VARIANCE
         self.resolved = bool(change < _SETTLED and wide.mean(axis=1).max() < _STRAY_SHARE)
 
-    def at(self, theta: Array) -> "Propagation":
-        return Propagation(Conditional(self.cells, theta), self)
+    def at(self, theta: Array) -> "ExpectationPropagation":
+        return ExpectationPropagation(PenalisedLikelihood(self.data, theta), self)
 
     @property
     def gradient(self) -> Array:
@@ -77,27 +79,31 @@ class Propagation(Expansion):
 
     @cached_property
     def slopes(self) -> tuple[Array, Array]:
-        """The deviance's, in θ and in the (K, N) offsets."""
-        return self._slopes(self.sensitivity, np.zeros(self.mode.eta.shape))
+        """The deviance's gradient in θ, and in the (K, N) offsets of the linear predictors."""
+        return self._slopes(self.conditional_cov, np.zeros(self.mode.eta.shape))
 
     def scores(self, clusters: Clusters) -> Array:
-        return self._cluster_scores(clusters, self.sensitivity, self.slopes[1])
+        return self._cluster_scores(clusters, self.conditional_cov, self.slopes[1])
 
-    def _solve(self, model: Conditional, last: Mode, sites: Array) -> None:
+    def _solve(self, model: PenalisedLikelihood, last: Mode, sites: Array) -> None:
         """Fit the sites' linear mixed model, which takes one Newton step from anywhere."""
         start = Mode(model, last.effects, last.dual, sites)
-        curvature = model.factorise(start.weights)
-        step, scores = model.newton_step(start, start.scores, curvature)
-        mode = Mode(model, start.effects + step, model.cells.random_sums(scores), sites)
-        super().__init__(mode, curvature)
-        self.sensitivity = curvature.sensitivity()
-        self._variances = self.cells.quadratic_forms(self.sensitivity.covariance) + _RIDGE
+        factorised = model.factorise(start.weights)
+        step, scores = model.newton_step(start, start.scores, factorised)
+        mode = Mode(model, start.effects + step, model.data.random_sums(scores), sites)
+        super().__init__(mode, factorised)
+        self.conditional_cov = factorised.conditional_cov()
+        self._variances = self.data.quadratic_forms(self.conditional_cov.covariance) + _RIDGE
 
     def _match_moments(self, rules: Array) -> tuple[float, Array]:
-        """The sum of log E(probability / site), and the changes in the rows' scores and weights."""
+        """Match each tilted distribution's mean and variance, by Gauss–Hermite quadrature.
+
+        Returns the sum of log E(probability / site), and the changes in the rows' scores and
+        weights.
+        """
         mode, total = self.mode, 0.0
         update = np.zeros((2, *mode.eta.shape))
-        for k, family in self.cells.families.items():
+        for k, family in self.data.families.items():
             for rule in np.flatnonzero(np.bincount(rules[k])):
                 points, log_weights = hermite_grid(_ROW_NODES[rule], 1)
                 powers = points ** np.arange(3)[:, None]
@@ -111,15 +117,15 @@ class Propagation(Expansion):
                         -mode.weights[k, rows] * variance / 2,
                     ]
                     eta = mode.eta[k, rows] + points.T * sd
-                    logs = family.log_kernel(self.cells.outcomes[k, rows], eta)
+                    logs = family.log_kernel(self.data.outcomes[k, rows], eta)
                     logs -= powers.T @ site
                     logs += log_weights[:, None]
                     peaks = logs.max(axis=0)
                     mass, first, second = powers @ np.exp(logs - peaks)
                     mean = first / mass
                     # From a poor start all the mass can fall on one node.
-                    spread = np.maximum(second / mass - mean**2, 0.1)
-                    update[:, k, rows] = mean / (spread * sd), (1 / spread - 1) / variance
+                    tilted = np.maximum(second / mass - mean**2, 0.1)
+                    update[:, k, rows] = mean / (tilted * sd), (1 / tilted - 1) / variance
                     total += float((np.log(mass) + peaks).sum())
         return total, update
 

@@ -58,7 +58,7 @@ class Quadrature:
 
     def __init__(self, integral: Integral, nodes: int, mode: Mode, covariance: Array) -> None:
         self._integral, self._nodes, self._mode = integral, nodes, mode
-        self._cells, self._covariance = mode.model.cells, covariance
+        self._data, self._covariance = mode.model.data, covariance
         coefficients = integral.coefficients
         self._points = hermite_grid(nodes, len(coefficients))[0]
         self._block = np.ix_(coefficients, coefficients)
@@ -71,15 +71,16 @@ class Quadrature:
         return np.concatenate([self._integrate(run)[0] for run in self._runs()])
 
     def correction(self) -> Correction:
-        mode, cells, deviance = self._mode, self._cells, 0.0
+        """The correction to the deviance, and its gradient by reverse differentiation."""
+        mode, data, deviance = self._mode, self._data, 0.0
         eta_slopes, root_slopes = np.zeros(mode.eta.shape), np.zeros(self._root.shape)
         for run in self._runs():
             deviances, shares = self._integrate(run)
             deviance += deviances.sum()
             for k, rows, columns, shifts in self._shifts(run):
-                cell_of = cells.cell_of[rows]
-                outcome, eta = cells.outcomes[k, rows, None], mode.eta[k, rows, None]
-                slopes = cells.families[k].score(outcome, eta + shifts)
+                cell_of = data.cell_of[rows]
+                outcome, eta = data.outcomes[k, rows, None], mode.eta[k, rows, None]
+                slopes = data.families[k].score(outcome, eta + shifts)
                 slopes -= mode.scores[k, rows, None]
                 slopes += mode.weights[k, rows, None] * shifts
                 row_shares = shares.take(cell_of - run.start, axis=0)
@@ -95,48 +96,48 @@ class Quadrature:
     def moment_changes(self) -> tuple[Array, Array]:
         """What to add to each cell's mode (Q, C) and Σ (Q, Q, C) to get its posterior moments."""
         points = self._points
-        mean, spread = np.empty(self._root.shape[1:]), np.empty(self._root.shape)
+        mean, excess = np.empty(self._root.shape[1:]), np.empty(self._root.shape)
         for run in self._runs():
             shares = self._integrate(run)[1].T
-            mean[:, run], spread[..., run] = points @ shares, (points[:, None] * points) @ shares
-        spread -= mean[:, None] * mean + np.eye(len(points))[..., None]
+            mean[:, run], excess[..., run] = points @ shares, (points[:, None] * points) @ shares
+        excess -= mean[:, None] * mean + np.eye(len(points))[..., None]
         loadings = product(self._inverse, self._covariance[self._integral.coefficients])
-        change = product(transposed(loadings), product(spread, loadings))
+        change = product(transposed(loadings), product(excess, loadings))
         return apply(transposed(loadings), mean), change
 
     def _runs(self) -> Iterator[slice]:
         """Runs of cells that hold whole levels of the outermost factor."""
-        firsts = self._cells.factors[-1].first_cells
+        firsts = self._data.factors[-1].first_cells
         run_of = firsts * self._points.shape[1] // _CELL_BLOCK_FLOATS
-        edges = [*firsts[np.diff(run_of, prepend=-1) > 0].tolist(), self._cells.count]
+        edges = [*firsts[np.diff(run_of, prepend=-1) > 0].tolist(), self._data.count]
         return (slice(*pair) for pair in pairwise(edges))
 
     def _shifts(self, run: slice) -> Iterator[tuple[int, slice, Array, Array]]:
         """For blocks of n rows: the equation, rows, (D, n) columns and (n, G) changes in η."""
-        cells, coefficients = self._cells, self._integral.coefficients
-        first, last = cells.edges[run.start], cells.edges[run.stop]
+        data, coefficients = self._data, self._integral.coefficients
+        first, last = data.edges[run.start], data.edges[run.stop]
         length = max(_ROW_BLOCK_FLOATS // self._points.shape[1], 8)
         for k in self._integral.equations:
-            present = (cells.equation_of[coefficients] == k)[:, None]
+            present = (data.equation_of[coefficients] == k)[:, None]
             for start in range(first, last, length):
                 rows = slice(start, min(start + length, last))
-                columns = cells.random[coefficients, rows] * present
-                roots = self._root.take(cells.cell_of[rows], axis=-1)
+                columns = data.random[coefficients, rows] * present
+                roots = self._root.take(data.cell_of[rows], axis=-1)
                 yield k, rows, columns, np.dot(apply(transposed(roots), columns).T, self._points)
 
     def _touched(self, rows: slice) -> tuple[slice, Array]:
         """The cells that some rows fall in, and where among those rows each begins."""
-        cell_of = self._cells.cell_of[rows]
+        cell_of = self._data.cell_of[rows]
         touched = slice(cell_of[0], cell_of[-1] + 1)
-        return touched, np.maximum(self._cells.edges[touched] - rows.start, 0)
+        return touched, np.maximum(self._data.edges[touched] - rows.start, 0)
 
     def _remainders(self, run: slice) -> Array:
         """(cells, G): the sum of each cell's remainders at each node."""
-        mode, cells = self._mode, self._cells
+        mode, data = self._mode, self._data
         sums = np.zeros((run.stop - run.start, self._points.shape[1]))
         for k, rows, _, shifts in self._shifts(run):
-            outcome, eta = cells.outcomes[k, rows, None], mode.eta[k, rows, None]
-            remainders = cells.families[k].log_kernel(outcome, eta + shifts)
+            outcome, eta = data.outcomes[k, rows, None], mode.eta[k, rows, None]
+            remainders = data.families[k].log_kernel(outcome, eta + shifts)
             remainders -= mode.log_kernels[k, rows, None]
             remainders -= shifts * (
                 mode.scores[k, rows, None] - mode.weights[k, rows, None] / 2 * shifts
@@ -149,7 +150,7 @@ class Quadrature:
     def _integrate(self, run: slice) -> tuple[Array, Array]:
         """The outermost levels' deviances, and each cell's (cells, G) posterior over the nodes."""
         logs, firsts, stages = self._remainders(run), np.arange(run.start, run.stop), []
-        for factor, dimensions in zip(self._cells.factors, self._integral.dimensions, strict=True):
+        for factor, dimensions in zip(self._data.factors, self._integral.dimensions, strict=True):
             levels = factor.codes[firsts] - factor.codes[run.start]
             starts = np.flatnonzero(np.diff(levels, prepend=-1))
             if len(starts) < len(firsts):
@@ -167,7 +168,7 @@ class Quadrature:
         return -2 * logs[:, 0], shares
 
     def _through_root(self, root_slopes: Array) -> Array:
-        """Slopes in each cell's Σ, from slopes in its Cholesky root."""
+        """Slopes in each cell's Σ from those in its root: Cholesky's reverse-mode derivative."""
         size = len(root_slopes)
         lower = (np.tri(size) - np.eye(size) / 2)[..., None]
         inner = product(transposed(self._root), root_slopes) * lower

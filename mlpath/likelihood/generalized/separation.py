@@ -1,8 +1,9 @@
-"""Finding predictors that let the likelihood rise for ever.
+"""Complete and quasi-complete separation, found by linear programming with row generation.
 
-A direction b separates when x'b never points against a row's outcome, is zero on every positive
-count, and is not zero everywhere. Linear programs look for one on a few rows, and rows that
-contradict their answer join them until none does. A few rows usually rule out every direction.
+A direction b separates when x'b never points against a row's `separation_side`, is zero where that
+is, and is not zero everywhere. The likelihood then has no maximum. Linear programs look for one on
+a few rows, and rows that contradict their answer join them until none does. A few rows usually rule
+out every direction.
 """
 
 import numpy as np

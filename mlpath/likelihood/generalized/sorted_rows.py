@@ -14,11 +14,11 @@ from scipy import sparse
 from mlpath.arrays import Array
 from mlpath.errors import DataError
 from mlpath.likelihood.rows import RowSystem
-from mlpath.likelihood.sparse.tree import MAX_CROSSED_EFFECTS, check_tiers, find_tiers
+from mlpath.likelihood.sparse.tree import MAX_CROSSED_EFFECTS, assembly_tree, check_tree
 
 
 @dataclass(frozen=True)
-class Factor:
+class GroupingFactor:
     """A grouping factor that has q > 0 random coefficients, with its J levels renumbered.
 
     Attributes
@@ -177,11 +177,15 @@ class SortedRows:
 def _structure(system: RowSystem) -> tuple[list[int], bool]:
     """The factors with random coefficients, in the order of elimination, and whether they nest."""
     sizes = system.space.sizes
-    tiers = find_tiers(system.codes, system.counts, sizes)
-    used = [tier.factor for tier in tiers]
-    nested = all(len(node) == tier.nodes for tier in tiers for node, _ in tier.members.values())
+    tree = assembly_tree(system.codes, system.counts, sizes)
+    used = [tree_level.factor for tree_level in tree]
+    nested = all(
+        len(node) == tree_level.nodes
+        for tree_level in tree
+        for node, _ in tree_level.members.values()
+    )
     if not nested:
-        check_tiers(tiers, sizes)
+        check_tree(tree, sizes)
         effects = sum(sizes[f] * system.counts[f] for f in used[1:])
         if effects > MAX_CROSSED_EFFECTS:
             raise DataError(
@@ -201,7 +205,7 @@ def _sort_rows(codes: list[Array], rows: int) -> tuple[Array, Array]:
     return sorting, np.concatenate([[0], np.flatnonzero(changes) + 1, [rows]])
 
 
-def _factors(system: RowSystem, used: list[int], first_rows: Array) -> list[Factor]:
+def _factors(system: RowSystem, used: list[int], first_rows: Array) -> list[GroupingFactor]:
     factors, span, part = [], slice(0, 0), slice(0, 0)
     for f in used:
         codes, size = system.codes[f][first_rows], system.space.sizes[f]
@@ -209,5 +213,7 @@ def _factors(system: RowSystem, used: list[int], first_rows: Array) -> list[Fact
         labels = codes[first_cells]
         span = slice(span.stop, span.stop + size)
         part = slice(part.stop, part.stop + size * len(labels))
-        factors.append(Factor(f, span, part, np.argsort(labels)[codes], labels, first_cells))
+        factors.append(
+            GroupingFactor(f, span, part, np.argsort(labels)[codes], labels, first_cells)
+        )
     return factors

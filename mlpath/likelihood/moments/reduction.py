@@ -210,7 +210,7 @@ def _clean_root(cross: Array, squares: Array) -> Array:
 
 
 def _linked_equations(space: VarianceParameters) -> list[list[int]]:
-    """The sets of equations that error covariances connect."""
+    """The connected components of the equations, joined by their error covariances."""
     label = list(range(space.equations))
     for first, second in space.errors:
         label = [label[first] if own == label[second] else own for own in label]

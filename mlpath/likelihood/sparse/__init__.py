@@ -1,12 +1,13 @@
-"""The Gaussian likelihood for any mix of nested and crossed grouping factors.
+"""The Gaussian likelihood for nested and crossed factors, by multifrontal Cholesky factorisation.
 
-The factors are eliminated one after another, the one with most levels first. Eliminating a
-level ties together the later levels that share its rows, so each factor falls into *nodes*:
-single levels where the earlier factors nest in it, and dense blocks where they cross it.
+The mixed model equations are factorised one grouping factor after another, the one with most levels
+first. Eliminating a level fills in entries between the later levels that share its rows, so each
+factor falls into the *nodes* (supernodes) of an assembly tree: single levels where the earlier
+factors nest in it, and dense blocks where they cross it.
 
-Once per model, `tree` finds the nodes, `cross_products` reduces the rows and `batches` lays them
-out. At each θ, `elimination` factors V in `steps`, `curvature` differentiates its log-determinant
-and `residuals` carries X and y through it. `likelihood` joins the parts.
+Once per model, `tree` finds the nodes, `cross_products` reduces the rows and `batches` makes the
+symbolic factorisation. At each θ, `elimination` makes the numeric one in `steps`, `traces`
+differentiates log|V| and `quadratic_forms` the terms in X and y. `likelihood` joins the parts.
 """
 
 from mlpath.likelihood.sparse.likelihood import SeveralFactors

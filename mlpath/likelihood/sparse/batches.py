@@ -1,9 +1,10 @@
-"""Nodes of like shape laid side by side, with the node axis last.
+"""The symbolic factorisation: frontal matrices of like shape side by side, the node axis last.
 
-A node's *front* is the square block of Z'V⁻¹Z over its own effects and its *border*, the later
-effects that share its rows. The front's first rows, those of its own effects, are its *panel*.
-Eliminating a node leaves a matrix over its border, which is added to its parent's front. A
-stage's fronts share one flat array. The first stage has no children and so needs only panels.
+A node's *front*, or frontal matrix, is the square block of Z'V⁻¹Z over its own (fully summed)
+effects and its *border*, the later effects that share its rows. The front's first rows, those of
+its own effects, are its *panel*. Eliminating them leaves a Schur complement over the border, the
+*update matrix*, which is added to the parent's front. A *stage* is one factor's fronts, which share
+one flat array. The first stage has no children and so needs only panels.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,8 +14,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from mlpath.arrays import Array
-from mlpath.likelihood.sparse.borders import DenseUpdateMap, UpdateMap
 from mlpath.likelihood.sparse.cross_products import CrossProducts
+from mlpath.likelihood.sparse.extend_add import DenseUpdateMap, UpdateMap
 from mlpath.likelihood.sparse.tree import TreeLevel
 
 _BATCH_FLOATS = 200_000
@@ -29,7 +30,7 @@ _PADDING = -1
 
 
 @dataclass(frozen=True)
-class Batch:
+class FrontBatch:
     """J nodes with o own effects each, in fronts of order w with borders of m = w - o.
 
     Attributes
@@ -59,7 +60,7 @@ class Batch:
         return flat[self.storage].reshape(len(self.equations), *self.equations.shape)
 
     def assemble(self, inherited: Array, precision: Array) -> tuple[Array, Array | None]:
-        """The panel under Ψ⁻¹, and the border's block, with what the children have left."""
+        """The panel under Ψ⁻¹, and the border's block, plus the children's update matrices."""
         own = self.own
         if len(precision) == 1:
             panel = precision[0, 0] * self.cross
@@ -101,8 +102,8 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Stage:
-    """One factor's batches.
+class FactorFronts:
+    """One stage of the elimination: the batches of one factor's fronts.
 
     Attributes
     ----------
@@ -118,7 +119,7 @@ class Stage:
 
     factor: int
     span: slice
-    batches: tuple[Batch, ...]
+    batches: tuple[FrontBatch, ...]
     parent_floats: int
     pattern: csr_array | None
 
@@ -132,13 +133,13 @@ class Stage:
         return csr_array((values, pattern.indices, pattern.indptr), shape=pattern.shape)
 
 
-class _Fronts:
-    """The effects in each front of one tier, as (node, effect) pairs in ascending order."""
+class _FrontIndex:
+    """The effects in each of one factor's fronts, as (node, effect) pairs in ascending order."""
 
-    def __init__(self, tier: TreeLevel, data: CrossProducts) -> None:
+    def __init__(self, tree_level: TreeLevel, data: CrossProducts) -> None:
         self._total = total = len(data.equations)
         keys = []
-        for factor, (node, level) in tier.members.items():
+        for factor, (node, level) in tree_level.members.items():
             span = data.spans[factor]
             first_effects = np.arange(span.start, span.stop, data.counts[factor])
             keys.append(((node * total + level)[:, None] + first_effects).ravel())
@@ -146,9 +147,9 @@ class _Fronts:
         self.node, self.effect = np.divmod(self._keys, total)
         self.widths = np.bincount(self.node)
         self.starts = np.cumsum(self.widths) - self.widths
-        self.own = np.bincount(self.node[self.effect < data.spans[tier.factor].stop])
+        self.own = np.bincount(self.node[self.effect < data.spans[tree_level.factor].stop])
         # Entry (i, j) of a node's front is at origin + i row_step + j column_step.
-        self.origin, self.row_step, self.column_step = np.zeros((3, tier.nodes), dtype=int)
+        self.origin, self.row_step, self.column_step = np.zeros((3, tree_level.nodes), dtype=int)
         self.floats = 0
 
     def table(self, nodes: Array) -> Array:
@@ -171,25 +172,25 @@ class _Fronts:
         return slice(start, self.floats)
 
 
-def lay_out(tiers: Sequence[TreeLevel], data: CrossProducts) -> list[Stage]:
-    """The stages, in the order of elimination."""
+def symbolic_factorisation(tree: Sequence[TreeLevel], data: CrossProducts) -> list[FactorFronts]:
+    """Every front's effects and storage, by factor in the order of elimination."""
     stages, above, room = [], None, _KEPT_PLACES
-    for tier in reversed(tiers):
-        fronts, span = _Fronts(tier, data), data.spans[tier.factor]
-        first, batches, tables = tier is tiers[0], [], []
+    for tree_level in reversed(tree):
+        fronts, span = _FrontIndex(tree_level, data), data.spans[tree_level.factor]
+        first, batches, tables = tree_level is tree[0], [], []
         full_width = int(above.widths[0]) if first and above and len(above.widths) == 1 else 0
-        for nodes, full in _alike(fronts, full_width):
+        for nodes, full in _similar_fronts(fronts, full_width):
             table, own = fronts.table(nodes), int(fronts.own[nodes[0]])
             rows = columns = np.empty((0, len(nodes)), dtype=int)
             if above:
-                parents = tier.parents[nodes]
+                parents = tree_level.parents[nodes]
                 ranks = above.ranks(parents, table[own:])
                 if full:
                     table = _widened(table, ranks, full_width)
                     parents, ranks = parents[:1], np.arange(full_width)[:, None]
                 rows = above.origin[parents] + ranks * above.row_step[parents]
                 columns = ranks * above.column_step[parents]
-            levels = table[: own * data.counts[tier.factor] // (span.stop - span.start)]
+            levels = table[: own * data.counts[tree_level.factor] // (span.stop - span.start)]
             storage = None if first else fronts.reserve(nodes, len(table))
             cross = np.zeros((own, *table.shape))
             room -= len(rows) * rows.size
@@ -197,19 +198,21 @@ def lay_out(tiers: Sequence[TreeLevel], data: CrossProducts) -> list[Stage]:
                 rows, columns, room >= 0
             )
             batches.append(
-                Batch(levels - span.start, data.equations[table], cross, storage, border)
+                FrontBatch(levels - span.start, data.equations[table], cross, storage, border)
             )
             tables.append(table.astype(data.zz.indices.dtype))
             _fill_panel(batches[-1], tables[-1], data)
-        pattern = _pattern(batches, tables, span, data) if tier.nodes > 1 else None
+        pattern = _pattern(batches, tables, span, data) if tree_level.nodes > 1 else None
         stages.append(
-            Stage(tier.factor, span, tuple(batches), above.floats if above else 0, pattern)
+            FactorFronts(
+                tree_level.factor, span, tuple(batches), above.floats if above else 0, pattern
+            )
         )
         above = fronts
     return stages[::-1]
 
 
-def _alike(fronts: _Fronts, full_width: int) -> Iterator[tuple[Array, bool]]:
+def _similar_fronts(fronts: _FrontIndex, full_width: int) -> Iterator[tuple[Array, bool]]:
     """Runs of nodes of like shape, and whether their border is to be the parent's whole front."""
     borders = fronts.widths - fronts.own
     classes = np.ceil(np.log(np.maximum(borders, _NARROW)) / np.log(_WIDTH_RATIO)).astype(int)
@@ -235,7 +238,7 @@ def _widened(table: Array, ranks: Array, width: int) -> Array:
     return np.vstack([table[:own], border])
 
 
-def _fill_panel(batch: Batch, table: Array, data: CrossProducts) -> None:
+def _fill_panel(batch: FrontBatch, table: Array, data: CrossProducts) -> None:
     """Copy the cross-products into a batch."""
     rows, columns = np.broadcast_arrays(table[: batch.own, None], table)
     # Two levels of one factor share no row.
@@ -245,8 +248,9 @@ def _fill_panel(batch: Batch, table: Array, data: CrossProducts) -> None:
 
 
 def _pattern(
-    batches: Sequence[Batch], tables: Sequence[Array], span: slice, data: CrossProducts
+    batches: Sequence[FrontBatch], tables: Sequence[Array], span: slice, data: CrossProducts
 ) -> csr_array:
+    """The sparsity pattern that gathers the batches' panels into one matrix."""
     entries, offset = [], 0
     for batch, table in zip(batches, tables, strict=True):
         rows, columns = np.broadcast_arrays(table[: batch.own, None], table)

@@ -1,4 +1,4 @@
-"""The one pass over the rows.
+"""The sufficient statistics Z'Z, Z'W and W'W, from one pass over the rows.
 
 Z has a column for each random effect, and W is X with y as its last column. Z_k and W_k are their
 rows for equation k. Products are kept apart by equation, so that any Ψ⁻¹ can weight them.
@@ -19,7 +19,7 @@ _CACHED_ROWS = 50_000
 
 
 class CrossProducts:
-    """What is left of the data: n random effects, and c = p + 1 columns of W.
+    """The blocks of the mixed model equations, for n random effects and c = p + 1 columns of W.
 
     Attributes
     ----------
@@ -79,7 +79,7 @@ class CrossProducts:
         return np.einsum("kn,knc->nc", precision.take(self.equations, axis=1), products)
 
     def residual_products(self, effects: Array, scaling: Array) -> tuple[Array, Array]:
-        """The like of `zw` and `ww` for E = W basis - Z U."""
+        """Z'E_k and E_k'E_l, laid out as `zw` and `ww`, for the residuals E = W scaling − Z U."""
         zw = self.zw @ scaling
         ze = zw - self.with_fitted(effects)
         owned = self.equations == np.arange(len(zw))[:, None]
@@ -113,6 +113,7 @@ class CrossProducts:
 
 
 def _fixed_products(system: RowSystem, random: csr_array) -> tuple[Array, Array]:
+    """`zw` and `ww`."""
     stacked, picks = fixed_columns(system)
     zw = random.T @ stacked.T @ picks
     return zw, picks.mT[:, None] @ (stacked @ stacked.T) @ picks

@@ -1,6 +1,7 @@
-"""V at one θ, factored stage by stage, and the random effects' posterior covariance S.
+"""The numeric factorisation at one θ, its triangular solves, and its selected inversion.
 
-With Ω = Ψ⁻¹, V⁻¹ = Ω - ΩZ S Z'Ω.
+With Ω = Ψ⁻¹ and S the random effects' conditional covariance, Woodbury's identity gives V⁻¹ = Ω -
+ΩZ S Z'Ω.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,14 +12,14 @@ import numpy as np
 
 from mlpath.arrays import Array
 from mlpath.likelihood.batched import product, transposed
-from mlpath.likelihood.sparse.batches import Batch, Stage
+from mlpath.likelihood.sparse.batches import FactorFronts, FrontBatch
 from mlpath.likelihood.sparse.steps import FrontalStep, eliminate
 from mlpath.likelihood.sparse.triangles import upper_root
 from mlpath.optimise.variances import VarianceParameters
 
 
 @dataclass(frozen=True)
-class ConditionalCovariance:
+class SelectedInverse:
     """The entries of S that lie in the fronts, and the sums over them that the gradient needs.
 
     Attributes
@@ -39,11 +40,15 @@ class ConditionalCovariance:
     fitted_cov: Array
 
 
-class Elimination:
-    """All the steps; `log_determinant` is that of V less that of its error part."""
+class MultifrontalCholesky:
+    """The mixed model equations, factorised; `log_determinant` is log|V| less the errors' part."""
 
     def __init__(
-        self, stages: Sequence[Stage], space: VarianceParameters, tau: Array, precision: Array
+        self,
+        stages: Sequence[FactorFronts],
+        space: VarianceParameters,
+        tau: Array,
+        precision: Array,
     ) -> None:
         self.stages, self.space, self.tau, self.precision = stages, space, tau, precision
         self.steps: list[list[FrontalStep]] = []
@@ -57,7 +62,9 @@ class Elimination:
                 panel, block = batch.assemble(inherited, precision)
                 steps.append(step := eliminate(batch, panel, tau_root))
                 if parents.size:
-                    batch.border.pass_on(parents, step.whitened_border, step.whitened_border, block)
+                    batch.border.extend_add(
+                        parents, step.whitened_border, step.whitened_border, block
+                    )
             self.steps.append(steps)
             solver = stage.matrix([step.solver() for step in steps])
             self._solvers.append((stage.span, solver, solver.T))
@@ -65,7 +72,7 @@ class Elimination:
         self.log_determinant = sum(step.log_determinant for steps in self.steps for step in steps)
 
     def whiten(self, right_sides: Array) -> Array:
-        """F b for (n, c) columns b, where F'F = S. It overwrites them."""
+        """Forward substitution: F b for (n, c) columns b, where F'F = S. It overwrites them."""
         for span, _, forward in self._solvers:
             moved = forward @ right_sides[span]
             right_sides[span] = moved[: span.stop - span.start]
@@ -73,14 +80,14 @@ class Elimination:
         return right_sides
 
     def unwhiten(self, whitened: Array) -> Array:
-        """F'z, which after `whiten` completes S b. It overwrites z."""
+        """Back substitution: F'z, which after `whiten` completes S b. It overwrites z."""
         for span, backward, _ in reversed(self._solvers):
             whitened[span] = backward @ whitened[span.start :]
         return whitened
 
     @cached_property
-    def uncertainty(self) -> ConditionalCovariance:
-        """Work back from the last stage: a node's S follows from its border's."""
+    def selected_inverse(self) -> SelectedInverse:
+        """Takahashi's recursion, from the root down: a node's S follows from its border's."""
         space = self.space
         information = np.zeros((sum(space.sizes),) * 2)
         fitted_cov = np.zeros(self.precision.shape)
@@ -91,20 +98,20 @@ class Elimination:
             flat = np.empty(self.stages[index - 1].parent_floats if index else 0)
             for step in self.steps[index]:
                 batch = step.batch
-                own_cov, cross_cov, own_information = _step_back(step, parents[0], flat)
+                own_cov, cross_cov, own_information = _takahashi_step(step, parents[0], flat)
                 covs[:, :, batch.levels] = batch.level_blocks(own_cov)
                 information[rows, rows] += own_information
                 fitted_cov += _fitted_cov(batch, own_cov, cross_cov, space.equations)
             level_covs[stage.factor] = covs
             parents.insert(0, flat)
-        return ConditionalCovariance(parents[1:], level_covs, information, fitted_cov)
+        return SelectedInverse(parents[1:], level_covs, information, fitted_cov)
 
     def by_node(self) -> Iterator[tuple[int, Array, Array, Array]]:
         """The terms of `information` and `fitted_cov` for each batch of J nodes.
 
         They are (J, q, q) and (J, K, K), and follow the batch's factor and its (k, J) levels.
         """
-        stages = zip(self.stages, self.steps, self.uncertainty.parents, strict=True)
+        stages = zip(self.stages, self.steps, self.selected_inverse.parents, strict=True)
         for stage, steps, parents in stages:
             for step in steps:
                 batch, border_cov = step.batch, step.batch.border.block(parents)
@@ -129,7 +136,7 @@ def _node_covariances(step: FrontalStep, border_cov: Array) -> tuple[Array, Arra
     return step.cov - product(moved[:own], transposed(step.regression)), moved[:own], moved[own:]
 
 
-def _step_back(step: FrontalStep, parents: Array, flat: Array) -> tuple[Array, Array, Array]:
+def _takahashi_step(step: FrontalStep, parents: Array, flat: Array) -> tuple[Array, Array, Array]:
     """S over the own effects and between them and the border, and their summed Z_j'V⁻¹Z_j.
 
     S over the whole front goes into `flat` for the children.
@@ -147,7 +154,7 @@ def _step_back(step: FrontalStep, parents: Array, flat: Array) -> tuple[Array, A
     return own_cov, cross_cov, information
 
 
-def _fitted_cov(batch: Batch, own_cov: Array, cross_cov: Array, equations: int) -> Array:
+def _fitted_cov(batch: FrontBatch, own_cov: Array, cross_cov: Array, equations: int) -> Array:
     """The batch's share of tr(Z_k S Z_l')."""
     own = batch.own
     if equations == 1:

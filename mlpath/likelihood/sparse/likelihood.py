@@ -1,4 +1,4 @@
-"""The deviance and its derivatives, with γ profiled out."""
+"""The ML or REML deviance with γ profiled out, its gradient, and the average information."""
 
 from functools import cached_property
 
@@ -6,15 +6,15 @@ import numpy as np
 
 from mlpath.arrays import Array
 from mlpath.likelihood.rows import RowSystem
-from mlpath.likelihood.sparse.batches import lay_out
+from mlpath.likelihood.sparse.batches import symbolic_factorisation
 from mlpath.likelihood.sparse.cross_products import CrossProducts
-from mlpath.likelihood.sparse.curvature import trace_products, trace_slopes
-from mlpath.likelihood.sparse.elimination import Elimination
-from mlpath.likelihood.sparse.residuals import Residuals
+from mlpath.likelihood.sparse.elimination import MultifrontalCholesky
+from mlpath.likelihood.sparse.quadratic_forms import QuadraticForms
 from mlpath.likelihood.sparse.scores import ClusterTerms
 from mlpath.likelihood.sparse.secant import Iterate, corrected_average
 from mlpath.likelihood.sparse.start import moment_start
-from mlpath.likelihood.sparse.tree import check_tiers, find_tiers
+from mlpath.likelihood.sparse.traces import trace_products, trace_slopes
+from mlpath.likelihood.sparse.tree import assembly_tree, check_tree
 from mlpath.optimise.objective import (
     Dependence,
     Derivatives,
@@ -33,22 +33,22 @@ class SeveralFactors:
 
     def __init__(self, system: RowSystem, reml: bool) -> None:
         self.system, self.space, self.reml = system, system.space, reml
-        tiers = find_tiers(system.codes, system.counts, self.space.sizes)
-        check_tiers(tiers, self.space.sizes)
-        self.data = CrossProducts(system, [tier.factor for tier in tiers])
-        self.stages = lay_out(tiers, self.data)
+        tree = assembly_tree(system.codes, system.counts, self.space.sizes)
+        check_tree(tree, self.space.sizes)
+        self.data = CrossProducts(system, [tree_level.factor for tree_level in tree])
+        self.stages = symbolic_factorisation(tree, self.data)
         units = np.eye(self.space.variances)
         self.changes = self.space.tau(units), self.space.psi_change(units)
-        self.last_visit: Iterate | None = None
+        self.last_iterate: Iterate | None = None
 
     def start(self) -> Array:
         return moment_start(self.data, self.stages, self.space)
 
-    def evaluate(self, theta: Array) -> "Point":
-        return Point(self, theta)
+    def evaluate(self, theta: Array) -> "SparsePoint":
+        return SparsePoint(self, theta)
 
 
-class Point:
+class SparsePoint:
     """The likelihood at one θ."""
 
     def __init__(self, likelihood: SeveralFactors, theta: Array) -> None:
@@ -57,7 +57,9 @@ class Point:
         psi_root = np.linalg.cholesky(space.psi(theta))
         whitener = np.linalg.inv(psi_root)
         precision = whitener.T @ whitener
-        self._elimination = Elimination(likelihood.stages, space, space.tau(theta), precision)
+        self._elimination = MultifrontalCholesky(
+            likelihood.stages, space, space.tau(theta), precision
+        )
         self._whitened = self._elimination.whiten(data.weighted(precision, data.zw))
         total = np.einsum("kl,klab->ab", precision, data.ww)
         root = np.linalg.cholesky(total - self._whitened.T @ self._whitened)
@@ -79,13 +81,13 @@ class Point:
         self.noise = _ROUNDING * float(np.abs(terms).sum() + total[-1, -1])
 
     def derivatives(self) -> Derivatives:
-        """The average information, which costs one solve, stands in for both curvatures."""
+        """The average information costs one solve, and replaces the observed and the expected."""
         if self._average_has_collapsed():
             return Derivatives(self._gradient, self._hessian, self._expected)
         return Derivatives(self._gradient, self._corrected_average, self._average)
 
     def profile(self) -> ProfiledInformation:
-        root, forms = self._basis[:-1, :-1], self._residuals.first_order
+        root, forms = self._basis[:-1, :-1], self._forms.first_order
         return ProfiledInformation(
             gamma=self.gamma,
             cov=root @ root.T,
@@ -96,16 +98,14 @@ class Point:
         )
 
     def dependence(self, directions: Array) -> Dependence:
-        first = np.tensordot(directions.T, self._residuals.first_order[:, :-1, :-1], 1)
-        second = sum(
-            map(self._residuals.second_order_along, directions.T), np.zeros(first.shape[1:])
-        )
+        first = np.tensordot(directions.T, self._forms.first_order[:, :-1, :-1], 1)
+        second = sum(map(self._forms.second_order_along, directions.T), np.zeros(first.shape[1:]))
         return Dependence(self._basis[:-1, :-1], first, second)
 
     def posteriors(self, with_slopes: bool = False) -> tuple[Posterior, ...]:
-        data, effects = self._likelihood.data, self._residuals.effects
+        data, effects = self._likelihood.data, self._forms.effects
         slopes = -self._elimination.unwhiten(self._whitened[:, :-1].copy()) if with_slopes else None
-        covs = self._elimination.uncertainty.level_covs
+        covs = self._elimination.selected_inverse.level_covs
         return tuple(
             Posterior(
                 data.by_level(effects[:, -1], factor).copy(),
@@ -129,52 +129,56 @@ class Point:
         return self._elimination.unwhiten(self._whitened @ self._basis)
 
     def _average_has_collapsed(self) -> bool:
-        """Whether it misses a direction of τ, as it does where the residuals show no trace of one.
+        """Whether the average information is nearly singular in τ.
 
-        The yardstick is the information that there would be if all of a factor's levels were alike.
+        It is so in a direction in which the residuals do not vary. The comparison is with the
+        expected information of a balanced design, in which all of a factor's levels are alike.
         """
         likelihood = self._likelihood
         space = likelihood.space
         levels = np.repeat(likelihood.data.counts, space.sizes)
-        typical = self._elimination.uncertainty.information / np.sqrt(levels)
+        typical = self._elimination.selected_inverse.information / np.sqrt(levels)
         relative = typical @ likelihood.changes[0][space.tau_part]
-        yardstick = np.einsum("akl,blk->ab", relative, relative)
-        excess = self._average[space.tau_part, space.tau_part] - _LEAST_SHARE * yardstick
+        balanced = np.einsum("akl,blk->ab", relative, relative)
+        excess = self._average[space.tau_part, space.tau_part] - _LEAST_SHARE * balanced
         return bool((np.linalg.eigvalsh(excess) < 0).any())
 
     @cached_property
-    def _residuals(self) -> Residuals:
+    def _forms(self) -> QuadraticForms:
         likelihood, elimination, effects = self._likelihood, self._elimination, self._effects()
-        return Residuals(likelihood.data, elimination, effects, self._basis, likelihood.changes)
+        return QuadraticForms(
+            likelihood.data, elimination, effects, self._basis, likelihood.changes
+        )
 
     @cached_property
     def _gradient(self) -> Array:
-        likelihood, forms = self._likelihood, self._residuals.first_order
+        """tr(P V_a) - y'P V_a P y, with V⁻¹ for P in the trace under ML."""
+        likelihood, forms = self._likelihood, self._forms.first_order
         traces = trace_slopes(self._elimination, likelihood.space, likelihood.data.individuals)
         return traces - forms[:, -1, -1] - likelihood.reml * np.einsum("axx->a", forms[:, :-1, :-1])
 
     @cached_property
     def _average(self) -> Array:
-        """The mean of the Hessian and its expectation: y'P V_a P V_b P y."""
+        """The average information y'P V_a P V_b P y: the mean of the observed and the expected."""
         fixed = len(self._basis) - 1
-        through_gamma = self._residuals.first_order[:, :-1, -1]
-        average = self._residuals.second_order(range(fixed, fixed + 1))
+        through_gamma = self._forms.first_order[:, :-1, -1]
+        average = self._forms.second_order(range(fixed, fixed + 1))
         return (average + average.T) / 2 - through_gamma @ through_gamma.T
 
     @cached_property
     def _corrected_average(self) -> Array:
-        likelihood, visit = self._likelihood, Iterate(self.theta, self._gradient, self._average)
-        before, likelihood.last_visit = likelihood.last_visit, visit
-        return corrected_average(before, visit)
+        likelihood, iterate = self._likelihood, Iterate(self.theta, self._gradient, self._average)
+        before, likelihood.last_iterate = likelihood.last_iterate, iterate
+        return corrected_average(before, iterate)
 
     @cached_property
     def _expected(self) -> Array:
-        """tr(P V_a P V_b), with V⁻¹ for P under ML."""
+        """The expected information tr(P V_a P V_b), with V⁻¹ for P under ML."""
         likelihood = self._likelihood
         traces = trace_products(self._elimination, self.theta, likelihood.data.individuals)
         if likelihood.reml:
-            forms = self._residuals.first_order[:, :-1, :-1]
-            second = self._residuals.second_order(range(len(self._basis) - 1))
+            forms = self._forms.first_order[:, :-1, :-1]
+            second = self._forms.second_order(range(len(self._basis) - 1))
             traces += np.einsum("axy,bxy->ab", forms, forms) - second - second.T
         return traces
 

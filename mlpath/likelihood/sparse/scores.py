@@ -12,13 +12,13 @@ from mlpath.likelihood.rows import RowSystem
 from mlpath.likelihood.scaling import upper_inverse
 from mlpath.likelihood.sparse.bias_reduction import ShiftedForms, bias_reduced
 from mlpath.likelihood.sparse.cross_products import CrossProducts, fixed_columns
-from mlpath.likelihood.sparse.elimination import Elimination
+from mlpath.likelihood.sparse.elimination import MultifrontalCholesky
 from mlpath.optimise.objective import Leverage
 from mlpath.optimise.variances import matrix_root
 
 
 class ClusterTerms:
-    """The rows of w and of V⁻¹w, for the c columns w that `Residuals` defines.
+    """The rows of w and of V⁻¹w, for the c columns w that `QuadraticForms` defines.
 
     `basis` makes those columns from [X y], and `effects` are their (n, c) posterior means.
     """
@@ -28,7 +28,7 @@ class ClusterTerms:
         system: RowSystem,
         factor: int,
         data: CrossProducts,
-        elimination: Elimination,
+        elimination: MultifrontalCholesky,
         basis: Array,
         effects: Array,
     ) -> None:

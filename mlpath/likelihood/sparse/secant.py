@@ -1,7 +1,8 @@
-"""The average information, corrected by how the gradient changed over the last step.
+"""A quasi-Newton (BFGS) update of the average information.
 
-Left alone it gives linear convergence, slowest where a factor has few levels. The last step
-points along just that direction, and its change in gradient measures the true curvature there.
+The average information alone converges linearly, and most slowly in the variance of a factor with
+few levels. The last step points along just that direction, and the secant condition on its change
+in gradient measures the true curvature there.
 """
 
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Starting values by the method of moments, from one sweep of ridge regressions."""
+"""Starting values by the method of moments, from one backfitting pass of ridge regressions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import numpy as np
 
 from mlpath.arrays import Array
 from mlpath.likelihood.batched import apply, gram, inverse_root, product
-from mlpath.likelihood.sparse.batches import Stage
+from mlpath.likelihood.sparse.batches import FactorFronts
 from mlpath.likelihood.sparse.cross_products import CrossProducts
 from mlpath.optimise.local_cholesky import eigenbasis
 from mlpath.optimise.variances import VarianceParameters, matrix_root
@@ -29,9 +29,15 @@ class _Regressions:
     shrinkage: Array
 
 
-def moment_start(data: CrossProducts, stages: Sequence[Stage], space: VarianceParameters) -> Array:
-    """θ that matches the scatter of each factor's regressions, less what it does not cause."""
-    regressions, errors = _sweep(data, stages, space)
+def moment_start(
+    data: CrossProducts, stages: Sequence[FactorFronts], space: VarianceParameters
+) -> Array:
+    """θ that matches the scatter of each factor's regression coefficients over its levels.
+
+    Sampling error is subtracted from the scatter, and so is what finer factors add, which
+    Hutchinson's random-sign estimator measures.
+    """
+    regressions, errors = _backfit(data, stages, space)
     tau, least = np.zeros((sum(space.sizes),) * 2), np.zeros(sum(space.sizes))
     rng, probes = np.random.default_rng(0), np.zeros((len(data.equations), _PROBES))
     for stage in stages:
@@ -51,10 +57,10 @@ def moment_start(data: CrossProducts, stages: Sequence[Stage], space: VariancePa
     return space.pack((vectors * np.maximum(values, least)) @ vectors.T, np.diag(errors))
 
 
-def _sweep(
-    data: CrossProducts, stages: Sequence[Stage], space: VarianceParameters
+def _backfit(
+    data: CrossProducts, stages: Sequence[FactorFronts], space: VarianceParameters
 ) -> tuple[dict[int, _Regressions], Array]:
-    """Each factor's regressions of what coarser ones leave of y, and Ψ's diagonal."""
+    """Each factor's ridge regressions on the residuals from coarser ones, and Ψ's diagonal."""
     outcome, unit = np.eye(data.ww.shape[2])[:, -1:], np.eye(space.equations)
     effects = np.zeros((len(data.equations), 1))
     freedom = np.full(space.equations, float(data.individuals))
@@ -77,7 +83,7 @@ def _sweep(
     return regressions, np.where(free, np.clip(errors, 1e-6 * total, total), 1.0)
 
 
-def _level_products(stage: Stage, size: int) -> Array:
+def _level_products(stage: FactorFronts, size: int) -> Array:
     """(q, q, J): each level's own cross-products."""
     cross = np.empty((size, size, (stage.span.stop - stage.span.start) // size))
     for batch in stage.batches:

@@ -1,7 +1,7 @@
-"""The elimination of one batch of nodes.
+"""The partial Cholesky factorisation of one batch of fronts.
 
 A node's panel is [A B], A over its own effects. With τ = L L', T = L (I + L'A L)⁻¹ L' is their
-covariance given the border's, and needs no inverse of τ.
+covariance given the border's, and needs no inverse of τ. The update matrix loses B'T B.
 """
 
 from functools import cached_property
@@ -10,7 +10,7 @@ import numpy as np
 
 from mlpath.arrays import Array
 from mlpath.likelihood.batched import gram, product, transposed
-from mlpath.likelihood.sparse.batches import Batch
+from mlpath.likelihood.sparse.batches import FrontBatch
 from mlpath.likelihood.sparse.triangles import times_transpose, upper_inverse_root, upper_times
 
 # From this many own effects, products of a node's square matrices dominate its cost.
@@ -20,7 +20,7 @@ _MAGNIFICATION = 1e3
 
 
 class FrontalStep:
-    """One batch, eliminated.
+    """One batch of fronts, with their own effects eliminated.
 
     Attributes
     ----------
@@ -34,7 +34,7 @@ class FrontalStep:
         T B: how far the own effects fall as the border's rise.
     """
 
-    def __init__(self, batch: Batch, panel: Array, tau_root: Array) -> None:
+    def __init__(self, batch: FrontBatch, panel: Array, tau_root: Array) -> None:
         self.batch, self.tau_root = batch, tau_root
         self.own, self.border = panel[:, : batch.own], panel[:, batch.own :]
         inner = batch.congruent(tau_root.T, self.own)
@@ -56,7 +56,7 @@ class FrontalStep:
         return self.border - product(self.own, self.regression)
 
     def solver(self) -> Array:
-        """[U -TB], in the panel's shape."""
+        """[U -TB], the batch's rows of the triangular solves, in the panel's shape."""
         return np.concatenate([self.root, -self.regression], 1) if self.border.size else self.root
 
     def remainder(self) -> Array:
@@ -102,13 +102,13 @@ class InteriorFrontalStep(FrontalStep):
         return inverse.T @ inverse
 
 
-def eliminate(batch: Batch, panel: Array, tau_root: Array) -> FrontalStep:
+def eliminate(batch: FrontBatch, panel: Array, tau_root: Array) -> FrontalStep:
     """The cheaper kind of step wherever it is accurate."""
     interior = batch.own >= _LARGE and _is_interior(batch, panel, tau_root)
     return (InteriorFrontalStep if interior else FrontalStep)(batch, panel, tau_root)
 
 
-def _is_interior(batch: Batch, panel: Array, tau_root: Array) -> bool:
+def _is_interior(batch: FrontBatch, panel: Array, tau_root: Array) -> bool:
     """Whether τ is well conditioned, and nowhere tiny beside a level's sampling variance."""
     typical = batch.level_sum(panel[:, : batch.own]) / batch.levels.size
     signal = np.linalg.eigvalsh(tau_root.T @ typical @ tau_root)[0]

@@ -1,4 +1,4 @@
-"""Which levels must be eliminated together, found from the codes alone."""
+"""The assembly tree: the levels that fill-in joins into nodes, found from the codes alone."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,14 +18,14 @@ MAX_CROSSED_EFFECTS = 4_000
 
 @dataclass(frozen=True)
 class TreeLevel:
-    """One factor's nodes. They partition the rows, and each lies inside one node of the next tier.
+    """One factor's nodes. They partition the rows, and each lies in one node of the next factor.
 
     Attributes
     ----------
     members
         For this factor and then each later one, the (node, level) pairs that share a row.
     parents : (nodes,)
-        Each node's node in the next tier; empty in the last.
+        Each node's node among the next factor's; empty in the last.
     """
 
     factor: int
@@ -34,10 +34,10 @@ class TreeLevel:
     parents: Array
 
 
-def find_tiers(
+def assembly_tree(
     codes: Sequence[Array], counts: Sequence[int], sizes: Sequence[int]
 ) -> list[TreeLevel]:
-    """A tier for each factor that has random coefficients, in the order of elimination."""
+    """The nodes of each factor that has random coefficients, in the order of elimination."""
     # A nested factor has at least as many levels as the one around it, so it comes first.
     order = sorted(np.flatnonzero(sizes).tolist(), key=lambda f: (-counts[f], -sizes[f]))
     if not order:
@@ -45,17 +45,17 @@ def find_tiers(
     nodes = counts[order[0]]
     members = {order[0]: (np.arange(nodes), np.arange(nodes))}
     members |= {f: _distinct(codes[order[0]], codes[f], counts[f]) for f in order[1:]}
-    tiers = []
+    tree = []
     for factor, following in pairwise(order):
         parents = _components(*members[following], nodes, counts[following])
-        tiers.append(TreeLevel(factor, nodes, members, parents))
+        tree.append(TreeLevel(factor, nodes, members, parents))
         nodes = int(parents.max()) + 1
         members = {
             f: _distinct(parents[node], level, counts[f])
             for f, (node, level) in members.items()
             if f != factor
         }
-    return [*tiers, TreeLevel(order[-1], nodes, members, np.empty(0, dtype=int))]
+    return [*tree, TreeLevel(order[-1], nodes, members, np.empty(0, dtype=int))]
 
 
 def check_size(codes: Sequence[Array], counts: Sequence[int], sizes: Sequence[int]) -> None:
@@ -68,14 +68,14 @@ def check_size(codes: Sequence[Array], counts: Sequence[int], sizes: Sequence[in
     sizes
         For each factor, its number of random coefficients over all equations.
     """
-    check_tiers(find_tiers(codes, counts, sizes), sizes)
+    check_tree(assembly_tree(codes, counts, sizes), sizes)
 
 
-def check_tiers(tiers: Sequence[TreeLevel], sizes: Sequence[int]) -> None:
-    """Apply the limit to each tier after the first, whose nodes need no square block."""
-    for tier in tiers[1:]:
-        widths = sum(sizes[f] * np.bincount(node) for f, (node, _) in tier.members.items())
-        nested_width = sum(sizes[f] for f in tier.members)
+def check_tree(tree: Sequence[TreeLevel], sizes: Sequence[int]) -> None:
+    """Apply the limit to each factor after the first, whose nodes need no square block."""
+    for tree_level in tree[1:]:
+        widths = sum(sizes[f] * np.bincount(node) for f, (node, _) in tree_level.members.items())
+        nested_width = sum(sizes[f] for f in tree_level.members)
         effects = round(float(np.linalg.norm(np.extract(widths > nested_width, widths))))
         if effects > MAX_CROSSED_EFFECTS:
             raise DataError(

@@ -1,7 +1,8 @@
-"""The random effects' covariance Σ = τ(I + Aτ)⁻¹ at a mode, where A = Z'WZ.
+"""Henderson's mixed model equations for the random effects, with the rows' working weights W.
 
-Only τ's root is used, so a singular τ is no special case. This module serves one factor and
-nested ones, in linear time.
+With A = Z'WZ, the effects' conditional covariance is Σ = τ(I + Aτ)⁻¹. Only τ's root is used, so a
+singular τ is no special case. This module solves them for one factor and nested ones, in linear
+time.
 """
 
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ _COMPLEX_STEP = 1e-30
 
 @dataclass(frozen=True)
 class ConditionalCovariance:
-    """The derivatives of log |I + τA|.
+    """The entries of Σ that the gradient needs, as derivatives of log |I + τA|.
 
     Attributes
     ----------
@@ -41,7 +42,7 @@ class MixedModelEquations(Protocol):
     def solve(self, vectors: Array) -> Array:
         """Σ times vectors laid out like u."""
 
-    def sensitivity(self) -> ConditionalCovariance: ...
+    def conditional_cov(self) -> ConditionalCovariance: ...
 
 
 def whitener(root: Array, cross: Array) -> tuple[Array, float]:
@@ -64,7 +65,7 @@ def times(matrices: Array, vectors: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class _Stage:
+class _EliminatedFactor:
     """One factor, eliminated after those inside it; r coefficients remain outside it.
 
     Attributes
@@ -89,14 +90,14 @@ class _Stage:
 
 
 class NestedEquations:
-    """Eliminates each factor level by level, from the innermost outwards."""
+    """Block Cholesky factorisation level by level, from the innermost factor outwards."""
 
-    def __init__(self, cells: SortedRows, roots: list[Array], cross: Array) -> None:
-        self._cells, self._roots, self._cross = cells, roots, cross
-        self._stages: list[_Stage] = []
+    def __init__(self, data: SortedRows, roots: list[Array], cross: Array) -> None:
+        self._data, self._roots, self._cross = data, roots, cross
+        self._stages: list[_EliminatedFactor] = []
         self.log_determinant = 0.0
-        for depth, (factor, root) in enumerate(zip(cells.factors, roots, strict=True)):
-            q, outer = factor.size, cells.factors[depth + 1 :]
+        for depth, (factor, root) in enumerate(zip(data.factors, roots, strict=True)):
+            q, outer = factor.size, data.factors[depth + 1 :]
             whitening, log_determinant = whitener(root, cross[:q, :q])
             self.log_determinant += log_determinant
             whitened = product(whitening, cross[:q])
@@ -104,13 +105,16 @@ class NestedEquations:
             regression = product(transposed(whitening), whitened[:, q:])
             parents = outer[0].codes[factor.first_cells] if outer else np.zeros(factor.count, int)
             starts = factor.codes[outer[0].first_cells] if outer else parents[:1]
-            self._stages.append(_Stage(left[:q], gram(whitening), regression, parents, starts))
+            self._stages.append(
+                _EliminatedFactor(left[:q], gram(whitening), regression, parents, starts)
+            )
             cross = np.add.reduceat(left[q:, q:], starts, axis=-1)
 
     def solve(self, vectors: Array) -> Array:
+        """Forward substitution outwards, and then back substitution inwards."""
         leading, reduced = vectors.shape[:-1], []
-        passed = np.zeros((*leading, len(self._cells.order), self._cells.count))
-        for factor, stage in zip(self._cells.factors, self._stages, strict=True):
+        passed = np.zeros((*leading, len(self._data.order), self._data.count))
+        for factor, stage in zip(self._data.factors, self._stages, strict=True):
             own = factor.effects(vectors) + passed[..., : factor.size, :]
             reduced.append((factor, stage, own))
             passed = passed[..., factor.size :, :] - times(transposed(stage.regression), own)
@@ -123,7 +127,8 @@ class NestedEquations:
             outside = np.concatenate([effects, outside], axis=-2)
         return solved
 
-    def sensitivity(self) -> ConditionalCovariance:
+    def conditional_cov(self) -> ConditionalCovariance:
+        """The selected inverse, by Takahashi's recursion from the outermost factor inwards."""
         covariance, information = np.zeros((0, 0, 1)), []
         for stage in reversed(self._stages):
             outside = covariance.take(stage.parents, axis=-1)
@@ -136,14 +141,15 @@ class NestedEquations:
             information.append(within - product(coupling, product(outside, transposed(coupling))))
         return ConditionalCovariance(covariance, tuple(reversed(information)))
 
-    def sensitivity_with(self, slopes: Array) -> ConditionalCovariance:
+    def conditional_cov_with(self, slopes: Array) -> ConditionalCovariance:
         """The derivatives of log |I + τA| + f(Σ), given f's (Q, Q, C) slopes in each cell's Σ.
 
-        Σ is itself the first term's derivative in A, and second derivatives are symmetric, so
-        f adds just the change in `sensitivity` as A moves along those slopes.
+        Σ is itself the first term's derivative in A, and second derivatives are symmetric, so f
+        adds just the change in `conditional_cov` as A moves along those slopes. Complex-step
+        differentiation finds it.
         """
         moved = self._cross + 1j * _COMPLEX_STEP * slopes
-        both = NestedEquations(self._cells, self._roots, moved).sensitivity()
+        both = NestedEquations(self._data, self._roots, moved).conditional_cov()
         covariance, *information = (
             part.real + part.imag / _COMPLEX_STEP for part in (both.covariance, *both.information)
         )

@@ -1,4 +1,7 @@
-"""Traffic between a batch's borders and its parents' fronts, which lie in one flat array."""
+"""The multifrontal extend-add, which scatters update matrices into their parents' fronts.
+
+The same indices gather a border's block back from those fronts, for the selected inversion.
+"""
 
 import numpy as np
 
@@ -7,7 +10,7 @@ from mlpath.likelihood.batched import product, transposed
 
 
 class UpdateMap:
-    """The m later effects that each of J nodes touches.
+    """Where the m border effects of each of J nodes lie in its parent's front.
 
     Parameters
     ----------
@@ -21,8 +24,8 @@ class UpdateMap:
         self.rows, self.columns = rows, columns
         self._kept = self._add_offsets() if keep_places else None
 
-    def pass_on(self, parents: Array, left: Array, right: Array, block: Array | None) -> None:
-        """Add an (m, m, J) block less left'right, for (r, m, J) each, to the parents' fronts."""
+    def extend_add(self, parents: Array, left: Array, right: Array, block: Array | None) -> None:
+        """Add the Schur complements block − left'right, for (r, m, J) each, to the parents."""
         update = product(transposed(-left), right)
         if block is not None:
             update += block
@@ -44,13 +47,13 @@ class UpdateMap:
 
 
 class DenseUpdateMap(UpdateMap):
-    """The same, node by node in memory, which suits BLAS and the cache once m is large.
+    """An `UpdateMap` stored node by node, which suits BLAS and the cache once m is large.
 
     Offsets of shape (m, 1) stand for one border that all the nodes share. Their rows are then
     stacked, so that one matrix product serves them all.
     """
 
-    def pass_on(self, parents: Array, left: Array, right: Array, block: Array | None) -> None:
+    def extend_add(self, parents: Array, left: Array, right: Array, block: Array | None) -> None:
         second = self._node_first(right)
         # matmul halves its work when both sides are one array.
         first = (second if left is right else self._node_first(left)).mT

@@ -1,8 +1,9 @@
-"""The first and second derivatives of log|V|, without forming V⁻¹.
+"""The traces in the gradient and in Fisher's information: the derivatives of log|V|.
 
-For the second, first derivatives of the fronts are carried forward through the elimination.
-A node then adds the second derivative of log|I + τA| - tr(Σ B'T B), where Σ, the
-border's posterior covariance, is the slope of all later terms in what the node leaves.
+V⁻¹ is never formed. The first derivatives come from the selected inverse. The second come from
+differentiating the factorisation in forward mode: each front's first derivatives pass up the tree,
+and a node adds the second derivative of log|I + τA| - tr(Σ B'T B). Here Σ, the border's conditional
+covariance, is the slope of all later terms in the node's update matrix.
 """
 
 from dataclasses import replace
@@ -12,51 +13,60 @@ import numpy as np
 
 from mlpath.arrays import Array
 from mlpath.likelihood.batched import product, transposed
-from mlpath.likelihood.sparse.elimination import Elimination
+from mlpath.likelihood.sparse.elimination import MultifrontalCholesky
 from mlpath.likelihood.sparse.steps import FrontalStep
 from mlpath.likelihood.sparse.triangles import upper_times
 from mlpath.optimise.variances import VarianceParameters
 
 
-def trace_slopes(elimination: Elimination, space: VarianceParameters, individuals: int) -> Array:
+def trace_slopes(
+    elimination: MultifrontalCholesky, space: VarianceParameters, individuals: int
+) -> Array:
     """tr(V⁻¹ V_a) for each variance parameter a."""
-    precision, uncertainty = elimination.precision, elimination.uncertainty
-    errors = individuals * precision - precision @ uncertainty.fitted_cov @ precision
-    return space.pack(uncertainty.information, errors) * space.multiplicity
+    precision, selected_inverse = elimination.precision, elimination.selected_inverse
+    errors = individuals * precision - precision @ selected_inverse.fitted_cov @ precision
+    return space.pack(selected_inverse.information, errors) * space.multiplicity
 
 
-def trace_products(elimination: Elimination, theta: Array, individuals: int) -> Array:
+def trace_products(elimination: MultifrontalCholesky, theta: Array, individuals: int) -> Array:
     """tr(V⁻¹ V_a V⁻¹ V_b) for each pair of variance parameters."""
     given = elimination.space
     fixed = tuple((k, k) for k in range(given.equations) if (k, k) not in given.errors)
     space = replace(given, errors=given.errors + fixed)
     theta = np.append(theta, np.ones(len(fixed)))
     # V is the sum of θ_b V_b, so each row times θ is a known slope. That gives one row for free.
-    spared = space.error_part.start + space.errors.index((0, 0))
-    traces = _carried(elimination, space, spared, individuals)
-    traces[spared] = traces[:, spared] = 0
+    by_homogeneity = space.error_part.start + space.errors.index((0, 0))
+    traces = _forward_mode(elimination, space, by_homogeneity, individuals)
+    traces[by_homogeneity] = traces[:, by_homogeneity] = 0
     slopes = trace_slopes(elimination, space, individuals)
-    traces[spared] = traces[:, spared] = (slopes - traces @ theta) / theta[spared]
-    traces[spared, spared] += (slopes[spared] - traces[spared] @ theta) / theta[spared]
+    traces[by_homogeneity] = traces[:, by_homogeneity] = (slopes - traces @ theta) / theta[
+        by_homogeneity
+    ]
+    traces[by_homogeneity, by_homogeneity] += (
+        slopes[by_homogeneity] - traces[by_homogeneity] @ theta
+    ) / theta[by_homogeneity]
     return traces[: given.variances, : given.variances]
 
 
-def _carried(
-    elimination: Elimination, space: VarianceParameters, spared: int, individuals: int
+def _forward_mode(
+    elimination: MultifrontalCholesky,
+    space: VarianceParameters,
+    by_homogeneity: int,
+    individuals: int,
 ) -> Array:
-    """The trace products, but for the row and column of one of Ψ's entries."""
-    precision, uncertainty = elimination.precision, elimination.uncertainty
+    """The trace products by forward differentiation, less one row and column of Ψ's."""
+    precision, selected_inverse = elimination.precision, elimination.selected_inverse
     units = np.eye(space.variances)
     tau_changes, psi_changes = space.tau(units), space.psi_change(units)
     relative = precision @ psi_changes
     precision_changes = -relative @ precision
-    weight = individuals * np.eye(space.equations) - 2 * precision @ uncertainty.fitted_cov
+    weight = individuals * np.eye(space.equations) - 2 * precision @ selected_inverse.fitted_cov
     traces = np.einsum("akl,blk->ab", relative, relative @ weight)
     # The parameters that have reached the fronts: Ψ's, and those of the factors eliminated.
     inherited = dict.fromkeys(range(space.error_part.start, space.variances), np.empty(0))
-    del inherited[spared]
+    del inherited[by_homogeneity]
     for stage, steps, cov in zip(
-        elimination.stages, elimination.steps, uncertainty.parents, strict=True
+        elimination.stages, elimination.steps, selected_inverse.parents, strict=True
     ):
         rows = space.factors[stage.factor]
         earlier = list(inherited)
@@ -81,7 +91,7 @@ def _carried(
             for a, change in zip(current, changes, strict=True):
                 for step in steps:
                     moved = step.batch.each_level(change, step.coupling)
-                    step.batch.border.pass_on(passed[a], step.coupling, moved, None)
+                    step.batch.border.extend_add(passed[a], step.coupling, moved, None)
         inherited = passed
     return (traces + traces.T) / 2
 
@@ -91,7 +101,7 @@ class _LogDeterminant:
 
     def __init__(self, step: FrontalStep, tau: Array, border_cov: Array, earlier: int) -> None:
         self._step, self._tau, self._border_cov = step, tau, border_cov
-        self._spread = step.batch.border.times(step.coupling, border_cov)
+        self._coupled_cov = step.batch.border.times(step.coupling, border_cov)
         self._own_terms = np.empty((earlier, *step.root.shape))
         self._border_terms = np.empty((earlier, *step.coupling.shape))
 
@@ -109,9 +119,9 @@ class _LogDeterminant:
         if border.size:
             net = border - product(own, step.regression)
             left, right = np.vstack([border, step.regression]), np.vstack([step.regression, net])
-            batch.border.pass_on(parents, left, right, block)
+            batch.border.extend_add(parents, left, right, block)
             self._border_terms[place] = upper_times(step.root, net, transpose=True)
-            slope -= 2 * batch.summed_over_levels(product(self._remainder, net), self._spread)
+            slope -= 2 * batch.summed_over_levels(product(self._remainder, net), self._coupled_cov)
         return slope
 
     def among_earlier(self) -> Array:
@@ -119,17 +129,17 @@ class _LogDeterminant:
         for place, (own, border) in enumerate(
             zip(self._own_terms, self._border_terms, strict=True)
         ):
-            spread = self._step.batch.border.times(border, self._border_cov)
+            times_cov = self._step.batch.border.times(border, self._border_cov)
             traces[place] = _inner(self._own_terms, transposed(own))
-            traces[place] += 2 * _inner(self._border_terms, spread)
+            traces[place] += 2 * _inner(self._border_terms, times_cov)
         return traces
 
     def among_current(self, changes: Array) -> Array:
         step, size = self._step, changes.shape[1]
         information = step.information()
         first = second = _by_pair(information, size)
-        if self._spread.size:
-            through_border = product(2 * self._spread, transposed(step.coupling))
+        if self._coupled_cov.size:
+            through_border = product(2 * self._coupled_cov, transposed(step.coupling))
             second = _by_pair(information - through_border, size)
         # Entry ((a, c), (b, d)) sums the products of first's (a, b) and second's (c, d).
         sums = (first @ second.T).reshape((size,) * 4).swapaxes(1, 2).reshape(size**2, size**2)

@@ -1,16 +1,16 @@
-"""The terms of the derivatives that hold X or y."""
+"""The quadratic forms in X and y that enter the deviance's first and second derivatives."""
 
 import numpy as np
 
 from mlpath.arrays import Array
 from mlpath.likelihood.sparse.cross_products import CrossProducts
-from mlpath.likelihood.sparse.elimination import Elimination
+from mlpath.likelihood.sparse.elimination import MultifrontalCholesky
 
 # Columns are solved for together only while the right sides stay about this small.
 _SOLVE_FLOATS = 60_000
 
 
-class Residuals:
+class QuadraticForms:
     """Forms in V⁻¹w for c columns w: X made orthonormal under V⁻¹, and last y - Xγ.
 
     Attributes
@@ -24,7 +24,7 @@ class Residuals:
     def __init__(
         self,
         data: CrossProducts,
-        elimination: Elimination,
+        elimination: MultifrontalCholesky,
         effects: Array,
         scaling: Array,
         changes: tuple[Array, Array],
