@@ -181,3 +181,15 @@ def test_the_test_of_fit_counts_omitted_group_level_paths(data):
     assert fit(data, formula, between="team ~ arm").fit_test().df == 6
     shifted = fit(data.assign(y=data["y"] + data["w"]), [TRIAL[0], "y ~ m + (1 | g)"])
     assert shifted.fit_test().pvalue < 0.001
+
+
+@pytest.mark.parametrize("center", [None, "group"])
+def test_a_cause_that_moderates_its_mediator_needs_no_rows(data, center):
+    result = fit(data, ["m ~ x * arm", "y ~ m * arm + x + f + (1 | g)"], center=center)
+    expected = result.effects("arm", "y")[COLUMNS]
+    result.remove_data()
+    assert_allclose(result.effects("arm", "y")[COLUMNS], expected, atol=2e-3)
+    curved = fit(data, ["m ~ x + arm", "y ~ I(m**2) + (1 | g)"])
+    curved.remove_data()
+    with pytest.raises(mlpath.DataError, match="needs the individual rows"):
+        curved.effects("arm", "y")

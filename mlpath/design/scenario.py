@@ -1,8 +1,10 @@
 """A model's columns when some of its variables are given other values."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from mlpath.arrays import Array
@@ -71,6 +73,25 @@ def altered(
     }
     factors = [Grouping(each.name, each.codes[rows], each.labels) for each in base.columns.factors]
     return PredictionRows(Columns(len(rows), pieces, factors), base.centres, base.places)
+
+
+def at_group_means(design: Design) -> Design:
+    """A design of one factor that has only moments, with a row for each group's means."""
+    layout, means, count = design.layout, design.centres.by_group, len(design.groups.sizes)
+    groups = Grouping(layout.groups, np.arange(count), design.groups.labels)
+    values = {piece: means[piece,] for piece in layout.sources if (piece,) in means}
+    variables = {name: pd.Series(each) for name, each in values.items()} | dict(
+        design.cells.variables
+    )
+    pieces = {
+        name: EncodedColumn(each) for name, each in (values | dict(design.cells.values)).items()
+    }
+    sample = Sample(
+        {name: Variable(each) for name, each in variables.items()},
+        {groups.name: groups},
+        pd.RangeIndex(count),
+    )
+    return replace(design, sample=sample, stored_columns=Columns(count, pieces, [groups]))
 
 
 def _made_up(variables: Mapping[str, Any], count: int) -> Sample:

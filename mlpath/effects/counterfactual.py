@@ -4,7 +4,7 @@ Each is the mean difference between two simulated worlds. Routes switch to the c
 one after another, the direct one first, so that their effects add up to the total.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from mlpath.arrays import Array
 from mlpath.design.predictor import PredictionRows, linear_predictor
-from mlpath.design.scenario import is_variable, values_of
+from mlpath.design.scenario import at_group_means, is_variable, values_of
 from mlpath.effects.carry_over import LONG_RUN, Lag
 from mlpath.effects.causes import two_values
 from mlpath.effects.estimand import Estimand
@@ -21,6 +21,7 @@ from mlpath.effects.structure import Selection, Structure
 from mlpath.effects.worlds import Timeline, Worlds, branches
 from mlpath.errors import DataError
 from mlpath.fitting.draws import Parameters, symmetric_roots
+from mlpath.formula.expressions import GroupStatistic
 from mlpath.progress import Progress
 from mlpath.specification import needs
 
@@ -47,9 +48,12 @@ class Simulation:
     """
 
     def __init__(self, structure: Structure, lag: Lag, factor: str, seed: int) -> None:
+        if not structure.design.has_rows and _means_suffice(structure):
+            fit = replace(structure.fit, design=at_group_means(structure.design))
+            structure = replace(structure, fit=fit)
         design, cause = structure.design, structure.cause
         if cause.change is None and is_variable(design, cause.name):
-            values = values_of(design, cause.name, np.arange(design.nobs))
+            values = values_of(design, cause.name, np.arange(len(design.rows)))
             structure = replace(structure, cause=replace(cause, change=two_values(values)))
         self.structure, self.design, self.factor, self.seed = structure, design, factor, seed
         nodes = structure.nodes.values()
@@ -196,6 +200,32 @@ def own_counterfactual_effects(structure: Structure, lag: Lag, seed: int) -> Arr
         found = simulation.differences(simulation.centre, population, given_data).mean(axis=(1, 2))
         parts.append(found.reshape(len(found), size, -1).mean(axis=-1))
     return np.hstack(parts)[:, :count]
+
+
+def _means_suffice(structure: Structure) -> bool:
+    """Whether only group-level variables bend the routes, so that a group's mean row can serve."""
+    design = structure.design
+    nodes = structure.nodes.values()
+    regressors = [term.regressor for node in nodes for term in (*node.terms, *node.random)]
+    changing = {*structure.nodes, *structure.cause.inputs, *structure.at}
+
+    def is_plain(piece: str) -> bool:
+        expression = structure.expression(piece)
+        return piece in changing or not (expression.names | expression.lagged) & changing
+
+    return (
+        design.has_moments
+        and not design.layout.stored
+        and all(len(r.within) <= 1 and all(map(is_plain, r.within)) for r in regressors)
+        and all(s.statistic == "group_mean" and s.argument.bare for s in _statistics(structure))
+    )
+
+
+def _statistics(structure: Structure) -> Iterator[GroupStatistic]:
+    for expression in map(structure.design.expression_of, structure.design.layout.sources):
+        for source in expression.inputs:
+            if isinstance(source, GroupStatistic) and structure.readings_of(source):
+                yield source
 
 
 def _observed_means(structure: Structure, factor: str) -> tuple[list[int], Array, Array]:

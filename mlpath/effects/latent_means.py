@@ -49,7 +49,7 @@ def _mean_nodes(system: MeanSystem, k: int) -> dict[str, Node]:
     Both are changes from the factual world. A covariate's real mean is held, so it has no node.
     """
     name = system.names[k]
-    nodes = {_expected(name): Node(tuple(_mean_terms(system, k, _expected)))}
+    nodes = {_expected(name): Node(tuple(_mean_terms(system, k, _expected)), shown=False)}
     if k in system.causes:
         own = Regressor(coefficient_name((name,), _latent(name)), k, (name,))
         nodes[_latent(name)] = Node((Term(own, None),))

@@ -223,11 +223,15 @@ def find_end(design: Design, y: str) -> str | Regressor:
 def _estimand(fit: Fit, question: Question, seed: int) -> Estimand:
     structure, lag = structure_of(fit, question), question.lag or 0
     try:
-        return linear_effects(structure, lag)
+        estimand = linear_effects(structure, lag)
     except NotLinear:
-        return counterfactual_effects(
-            structure, lag, question.factor or fit.design.layout.groups, seed
-        )
+        factor = question.factor or fit.design.layout.groups
+        estimand = counterfactual_effects(structure, lag, factor, seed)
+    own, typed = (each.design.layout.all_random for each in (structure.fit, fit))
+    if {r.between for r in own} - {r.between for r in typed} - {()}:
+        # A group has one value of a moderator, so the added terms' own variances mean nothing.
+        return replace(estimand, spread=np.full(len(estimand.labels), np.nan))
+    return estimand
 
 
 def _moderators(design: Design, at: Mapping[str, Any] | None) -> dict[str, Any]:

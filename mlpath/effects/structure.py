@@ -44,6 +44,8 @@ class Node:
         Its number in the fit; None for a latent mean or a coefficient, which are not observed.
     label
         Its name in the routes; None if passing it makes no route of its own.
+    shown
+        Whether its paths are listed for the reader, and not just a step in the computation.
     """
 
     terms: tuple[Term, ...]
@@ -51,6 +53,7 @@ class Node:
     equation: int | None = None
     group_level: bool = True
     label: str | None = None
+    shown: bool = True
 
 
 @dataclass(frozen=True)
@@ -179,9 +182,7 @@ class Structure:
         return any(map(self.moves, self.links.get(self.cause.name, ())))
 
     def shown(self, name: str) -> bool:
-        """Whether a variable is the cause, the outcome or one that a reader can look up."""
-        node = self.nodes.get(name)
-        return node is None or node.equation is not None or bool(node.label) or name == self.end
+        return name not in self.nodes or self.nodes[name].shown
 
     @cached_property
     def arrivals(self) -> dict[str, set[Route]]:
