@@ -21,7 +21,7 @@ def compare(seed, groups):
         table = result.effects(system.cause, system.outcome, **system.options)
     except (mlpath.FormulaError, mlpath.DataError) as refusal:
         return str(refusal)
-    truth = random_systems.true_effects(system, predictors, seed)
+    truth = random_systems.true_effects(system, predictors, seed, copies=10)
     return {
         row: (table.loc[row, "estimate"] - value) / max(np.hypot(table.loc[row, "se"], error), 1e-9)
         for row, (value, error) in truth.items()
@@ -32,7 +32,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--count", type=int, default=500)
-    parser.add_argument("--groups", type=int, default=1000)
+    parser.add_argument("--groups", type=int, default=800)
     args = parser.parse_args()
     scores, refused = [], 0
     for seed in range(args.first, args.first + args.count):

@@ -32,7 +32,10 @@ class Equation:
 
 @dataclass
 class System:
-    """w and v are exogenous among groups, x at level 1. Any z is a group's outcome."""
+    """w and v are exogenous among groups, x at level 1. Any z is a group's outcome.
+
+    `seen` is the share of the rows that are observed, which makes the groups' sizes unequal.
+    """
 
     levels: str
     size: int
@@ -44,6 +47,7 @@ class System:
     cause: str = "w"
     outcome: str = "y"
     options: dict = field(default_factory=dict)
+    seen: float = 1.0
 
 
 def draw_system(seed):
@@ -121,6 +125,11 @@ def draw_system(seed):
         system.options["at"] = {"v": 1.0}
     if system.cause == "x" and system.outcome == "z" and system.binary_x:
         system.cause = "w"
+    # Observed means would differ between the whole groups of the truth and the rows that are seen.
+    if not (lagged or observed or team == "after" or center == "group"):
+        system.seen = pick(1.0, 0.7)
+    if not lagged and center != "group" and equations["m"].family == "gaussian" and chance(0.15):
+        equations["y"].paths["m", "m"] = -0.08
     return system
 
 
@@ -270,14 +279,14 @@ def sample(system, groups, seed):
     columns = {"g": g, "t": t, "item": items, "site": g // GROUPS_IN_A_SITE}
     columns |= {name: values[name] for name in ("w", "v", "x", *system.equations)}
     seen = {n: np.broadcast_to(c, g.shape)[:, -system.size :].ravel() for n, c in columns.items()}
-    return pd.DataFrame(seen), predictors
+    return pd.DataFrame(seen)[rng.random(groups * system.size) < system.seen], predictors
 
 
 def typed(system):
     """The arguments of `from_formula`, less the data."""
     formula, between, family = [], [], {}
     for name, equation in system.equations.items():
-        terms = [":".join(product) for product in equation.paths]
+        terms = [":".join(product).replace("m:m", "I(m**2)") for product in equation.paths]
         terms += [f"group_mean({other})" for other in equation.observed]
         if equation.family == "group":
             between.append(f"{name} ~ {' + '.join(terms)}")

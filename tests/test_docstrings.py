@@ -7,6 +7,7 @@ import pytest
 from matplotlib import pyplot as plt
 
 import mlpath
+from mlpath.report.effects import EffectsTable
 from mlpath.report.summary import Summary
 from mlpath.results.bootstrap import Bootstrap
 from mlpath.results.groups import FactorResults
@@ -27,6 +28,7 @@ PUBLIC = {
         *SHARED,
         *METHODS,
         mlpath.PathModel,
+        EffectsTable,
         FactorResults,
         Summary,
         mlpath.datasets.load_hsb,

@@ -179,7 +179,7 @@ CASES = {
         [
             fit(
                 ["m ~ x + (1 | g)", "y ~ m + (1 | g)"],
-                then=lambda result: result.effects("x", "y", level="between", seed=0),
+                then=lambda result: result.effects("m", "y", level="between", seed=0),
             ),
             fit(["m ~ x + (1 | g)", "y ~ m + group_mean(m) + (1 | g)"], path_cov="by_equation"),
         ],

@@ -33,6 +33,22 @@ class EffectsTable(pd.DataFrame):
         What the effects needed and the fitted model lacked.
     formulas : list of str
         The model that the effects were read from, if anything was added.
+
+    See Also
+    --------
+    PathResults.effects
+
+    Examples
+    --------
+    >>> table = result.effects("minority", "mathach")
+    >>> table.paths.round(2)
+    minority->ses                      -0.34
+    minority->mathach                  -2.92
+    ses->mathach                        1.90
+    cov(minority->ses, ses->mathach)    0.05
+    dtype: float64
+    >>> type(table[["estimate"]]).__name__
+    'DataFrame'
     """
 
     @property
