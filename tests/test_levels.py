@@ -444,17 +444,9 @@ def test_deviation_scores_are_refused():
         build(pupils(), "m ~ 0 + x + (0 + x | cls) + (0 + x | school)", "cls", center="group")
 
 
-@pytest.mark.parametrize(
-    "ask",
-    [
-        lambda result: result.homogeneity_test(),
-        lambda result: result.model.fit_gme(),
-    ],
-    ids=["homogeneity_test", "fit_gme"],
-)
-def test_methods_that_need_one_factor_are_refused(ask):
+def test_maximum_entropy_needs_one_factor():
     with pytest.raises(mlpath.FormulaError, match="one grouping factor"):
-        ask(fitted("nested")[0])
+        fitted("nested")[0].model.fit_gme()
 
 
 def test_only_nested_factors_have_groups_to_resample():

@@ -257,8 +257,8 @@ def test_refusals_name_their_cause_and_leave_no_figure(data, result):
         "give `values`": lambda: result.plot_effects("x", "y", "z"),
         "name the moderator": lambda: result.plot_effects("x", "y", values=[0, 1]),
         "ax must be": lambda: result.plot_trace(ax="left"),
-        "no random coefficient": fixed.plot_groups,
-        "Nothing is random": fixed.plot_mahalanobis,
+        "plot_groups.* needs a random coefficient": fixed.plot_groups,
+        "plot_mahalanobis.* needs a random coefficient": fixed.plot_mahalanobis,
     }.items():
         with pytest.raises(FormulaError, match=message):
             plot()

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 from scipy import stats
 
 from mlpath import FormulaError
@@ -163,3 +164,21 @@ def test_deviance_and_counts_of_parameters(name, variances):
 def test_an_unknown_factor_is_named():
     with pytest.raises(FormulaError, match="no grouping factor 'school'"):
         build(mediation_data(), "m ~ x").fit().variance_tests("school")
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        ("y ~ x + z + (1 | g) + (x | d)", None),
+        (["y ~ x + z + (x | g)", "b ~ y + (1 | g)"], {"b": "logit"}),
+    ],
+)
+def test_homogeneity_fits_each_group_on_all_that_varies_over_any_factor(formula, family):
+    data = mediation_data(4, 36)
+    data = data.assign(d=data.g // 3, b=(data.y + 3 * np.sin(data.index) > 3) * 1)
+    result = fit(data, formula, family=family)
+    rest = data.assign(y=data.y - result.params["z->y"] * data.z).groupby("g")
+    logs = np.log([np.polyfit(rows.x, rows.y, 1, full=True)[1][0] for _, rows in rest])
+    found = result.homogeneity_test()
+    assert list(found.index) == ["y"]
+    assert_allclose(found.loc["y", "chi2"], (8 - 2) / 2 * np.sum((logs - logs.mean()) ** 2))

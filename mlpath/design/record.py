@@ -23,8 +23,10 @@ from mlpath.design.problem import (
 from mlpath.errors import DataError, FormulaError
 from mlpath.formula.expressions import Expression
 from mlpath.formula.graph import Graph
+from mlpath.specification import needs
 from mlpath.specification.arguments import Specification
 from mlpath.specification.layout import Interaction, Layout, Regressor
+from mlpath.specification.needs import Need
 from mlpath.terms.columns import Columns, EncodedColumn
 from mlpath.terms.context import Context
 from mlpath.terms.evaluator import Evaluator, TransformState
@@ -180,15 +182,15 @@ class Design:
 
     @property
     def without_rows(self) -> str:
-        """Why there are no rows, as the end of a sentence."""
+        """Why there are no rows, as the start of a sentence."""
         if self.distributed:
-            return "those of a Dask DataFrame are never gathered"
-        return "this result's data were removed"
+            return "The rows of a Dask DataFrame are never gathered"
+        return "This result's data were removed"
 
     @property
     def rows(self) -> Sample:
         if self.sample is None:
-            raise DataError(f"This needs the individual rows, but {self.without_rows}.")
+            raise needs.READING_ROWS.refusal(Need.ROWS, f"{self.without_rows}, and this call")
         return self.sample
 
     @cached_property
@@ -204,6 +206,8 @@ class Design:
 
     @cached_property
     def summary(self) -> SufficientStatistics:
+        if not self.has_moments:
+            raise needs.REFITTING.refusal(Need.MOMENTS, f"{self.without_rows}, and this call")
         return self.stored_statistics or read_rows(self.layout, self.columns, self.centres.overall)
 
     @cached_property

@@ -18,7 +18,6 @@ from mlpath.identification.outcomes import (
     require_error_variance,
     require_support,
 )
-from mlpath.likelihood.moments.reduction import Reduced
 from mlpath.likelihood.sparse import check_size
 from mlpath.specification import needs
 from mlpath.specification.error_links import require_identified_errors, require_linkable
@@ -70,12 +69,12 @@ def identified(design: Design) -> Design:
     design = drop_aliased(design)
     _ = design.problem  # What is collinear in all rows is refused, not left out.
     design = drop_infinite(design)
-    layout, system = design.layout, design.problem.system
-    if layout.moments_suffice and layout.error_pairs:
-        # Linked equations are reduced on each other's predictors, so a mediator would fit itself.
-        system = prepare(replace(layout, error_pairs=()), design.summary, None).system
-    if isinstance(system, Reduced):
-        require_error_variance(layout, system)
+    layout, problem = design.layout, design.problem
+    if layout.moments_suffice:
+        if layout.error_pairs:
+            # Linked equations are reduced on each other's predictors, so a mediator fits itself.
+            problem = prepare(replace(layout, error_pairs=()), design.summary, None)
+        require_error_variance(layout, problem.reduced)
     else:
         refuse_separation(design)
         refuse_separating_groups(design)

@@ -8,7 +8,7 @@ from scipy import special
 from mlpath.arrays import Array
 from mlpath.design.predictor import within_squares
 from mlpath.design.record import Design
-from mlpath.errors import DataError, FormulaError
+from mlpath.errors import DataError
 from mlpath.fitting.group_fits import (
     GroupFits,
     VarianceTest,
@@ -19,7 +19,9 @@ from mlpath.fitting.group_fits import (
 from mlpath.fitting.record import Fit
 from mlpath.fitting.search import estimate
 from mlpath.inference.mixtures import boundary_pvalue
-from mlpath.specification.submodels import keep_random, unpooled
+from mlpath.specification import needs
+from mlpath.specification.needs import Need
+from mlpath.specification.submodels import as_two_levels, keep_random, unpooled
 
 
 def variance_tests(fit: Fit, factor: str) -> list[VarianceTest]:
@@ -96,36 +98,42 @@ class Squares:
 
 def group_squares(fit: Fit, k: int) -> Squares:
     """Of y about its mean, of the group's own residuals, and of y − Fγ about its mean."""
-    design, gamma = fit.design, fit.estimates.gamma
-    sizes, fits = design.groups.sizes, fit.group_fits
+    return _squares(fit, k, fit.group_fits, k)
+
+
+def _squares(fit: Fit, k: int, fits: GroupFits, row: int) -> Squares:
+    """`row` is equation k's place in `fits`."""
+    design, gamma, sizes = fit.design, fit.estimates.gamma, fit.design.groups.sizes
     outcome, fixed = within_squares(design, k, 0 * gamma), within_squares(design, k, gamma)
     equation = design.layout.outcomes[k]
-    total = fixed if equation.deviation else fixed + fits.mean_squares[k]
-    own = total - fits.explained[k]
+    total = fixed if equation.deviation else fixed + fits.mean_squares[row]
+    own = total - fits.explained[row]
     own[own < 1e-12 * total] = 0
-    spare = equation.observations(sizes) - fits.rank[k]
+    spare = equation.observations(sizes) - fits.rank[row]
     return Squares((outcome, sizes - 1), (own, spare), (fixed, sizes - 1))
 
 
 def homogeneity_tests(fit: Fit) -> dict[str, tuple[float, ...]]:
     """By outcome: chi-square, df, its p-value, the corrected p-value and the groups used."""
-    layout, rows = fit.design.layout, dict[str, tuple[float, ...]]()
-    if not layout.two_level or layout.known_variances:
-        raise FormulaError(
-            "homogeneity_test() compares groups' least squares residuals, so it needs one "
-            "grouping factor and Gaussian equations whose error variances are estimated. "
-            "For other models, look for a changing spread in plot_residuals()."
-        )
-    for k in layout.individual:
-        chi2, df, pvalue, groups = homogeneity(*group_squares(fit, k).own_fit)
+    design, layout, rows = fit.design, fit.design.layout, dict[str, tuple[float, ...]]()
+    innermost = set(design.groups.parents) == set(layout.random) - {layout.groups}
+    needs.HOMOGENEITY.require({**needs.traits(layout), Need.INNERMOST: innermost})
+    for k in (k for k in layout.individual if layout.outcomes[k].family.normal_errors):
+        own = design.with_layout(as_two_levels(layout, k))
+        fits = _fits_at(own, fit.estimates.gamma[layout.params_of(k)])
+        chi2, df, pvalue, groups = homogeneity(*_squares(fit, k, fits, 0).own_fit)
         rows[layout.outcomes[k].name] = (chi2, df, special.chdtrc(df, chi2), pvalue, groups)
     return rows
 
 
+def _fits_at(design: Design, gamma: Array) -> GroupFits:
+    reduced, scaling = design.problem.reduced, design.problem.scaling
+    return fit_groups(reduced, scaling, scaling.standardised(gamma - scaling.offset))
+
+
 def own_regressions(design: Design) -> tuple[Array, GroupFits]:
     """Each group's (n, J) least squares estimates of all level-1 coefficients, and their fits."""
-    if not design.layout.gaussian:
-        raise FormulaError("Least squares fits by group need Gaussian equations.")
+    needs.OWN_REGRESSIONS.require(needs.traits(design.layout))
     layout = unpooled(design.layout)
     try:
         problem = design.with_layout(layout).problem

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import special
 
 from mlpath.effects.questions import effect_set
-from mlpath.errors import DataError, FormulaError, require_choice
+from mlpath.errors import FormulaError, require_choice
 from mlpath.fitting.draws import Seed
 from mlpath.formula.names import find
 from mlpath.report.path_graph import path_graph
@@ -17,6 +17,8 @@ from mlpath.results.base import ResultsBase, require_alpha
 from mlpath.results.effects import effect_table
 from mlpath.results.groups import FactorResults
 from mlpath.results.pooling import pooling_by_group
+from mlpath.specification import needs
+from mlpath.specification.needs import Need
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -134,15 +136,13 @@ class Plots(ResultsBase):
 
         require_alpha(alpha)
         name = self._factor(factor)
+        subject = f"`plot_mahalanobis()` over '{name}'"
         if not self._layout.random[name]:
-            raise FormulaError(f"Nothing is random over '{name}', so its groups have no distances.")
+            raise needs.DISTANCES.refusal(Need.RANDOM, subject)
         values, freedom = tables.distances_of(self._fit, name)
         distances = pd.Series(values, self._fit.design.levels[name].labels).dropna().sort_values()
         if distances.empty or not freedom:
-            raise DataError(
-                f"No group of '{name}' has a Mahalanobis distance: each needs its own least "
-                "squares fit, or a variance above zero. See plot_groups() instead."
-            )
+            raise needs.DISTANCES.refusal(Need.INFORMED_GROUPS, subject)
         expected = tables.chi_square_quantiles(len(distances), freedom)
         return draw_distances(distances, expected, freedom, alpha, ax)
 
@@ -184,6 +184,8 @@ class Plots(ResultsBase):
         require_alpha(alpha)
         level = FactorResults(self._fit, self._factor(factor))
         known = level.cov_re.index
+        subject = f"`plot_groups()` over '{level.name}'"
+        needs.CATERPILLARS.require({Need.RANDOM: not known.empty}, subject)
         names = _chosen(coefficient, known, "random coefficient", known)
         centres = level.random_effects
         margins = special.ndtri(1 - alpha / 2) * np.sqrt(level.posterior_var)

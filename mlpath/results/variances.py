@@ -151,7 +151,7 @@ class Variances(ResultsBase):
         return pd.Series(intraclass_correlations(self._fit, self._factor(factor)), name="icc")
 
     def homogeneity_test(self) -> pd.DataFrame:
-        """Test whether each equation's error variance is the same in all groups.
+        """Test whether each Gaussian equation's error variance is the same in all groups.
 
         Returns
         -------

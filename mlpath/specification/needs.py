@@ -16,17 +16,21 @@ class Need(Enum):
     """A property that a model has or lacks, in the words that follow "needs"."""
 
     GAUSSIAN = "Gaussian equations"
+    SOME_GAUSSIAN = "a Gaussian level-1 equation"
     LOGIT = "a logit equation"
     ONE_EQUATION = "a single level-1 equation"
     LEVEL_1 = "level-1 equations only"
     ONE_FACTOR = "one grouping factor"
     CLUSTERS = "independent clusters"
+    INNERMOST = "`groups` to be nested in every other factor"
     ESTIMATED_ERRORS = "estimated error variances"
     INDEPENDENT_ERRORS = "equations with independent errors"
     NO_LAG = "a model without lags"
     ROWS = "the individual rows"
     MOMENTS = "the individual rows or the groups' moments"
     # The rest are properties of the part of a model that a request names.
+    RANDOM = "a random coefficient"
+    INFORMED_GROUPS = "a group whose rows bear on all its random coefficients, and some variance"
     SAME_SCORES = "both equations on deviation scores, or neither"
     NO_DISCRETE_PATH = "a Gaussian outcome, or no path between the two"
     COPULA = "families whose errors can covary"
@@ -36,6 +40,8 @@ class Need(Enum):
 
 
 Traits = Mapping[Need, bool]
+# To lack one of these is the data's doing, not the model's.
+_OF_THE_DATA = (Need.ROWS, Need.MOMENTS, Need.INFORMED_GROUPS)
 
 
 def traits(layout: Layout) -> Traits:
@@ -43,6 +49,7 @@ def traits(layout: Layout) -> Traits:
     outcomes = layout.outcomes
     return {
         Need.GAUSSIAN: layout.gaussian,
+        Need.SOME_GAUSSIAN: any(outcomes[k].family.normal_errors for k in layout.individual),
         Need.LOGIT: any(outcome.family.log_odds for outcome in outcomes),
         Need.ONE_EQUATION: len(layout.individual) <= 1,
         Need.LEVEL_1: len(layout.individual) == len(outcomes),
@@ -81,7 +88,7 @@ class Operation:
 
     def refusal(self, need: Need, subject: str | None = None) -> ValueError:
         (limit,) = (limit for limit in self.limits if limit.need is need)
-        error = DataError if need in (Need.ROWS, Need.MOMENTS) else FormulaError
+        error = DataError if need in _OF_THE_DATA else FormulaError
         return error(f"{subject or self.name} {limit}")
 
 
@@ -100,6 +107,7 @@ _RESULTS, _WITHOUT_ROWS = "Results", "Without the rows"
 _RAW_SCORES = "Use raw scores and an intercept; `center='group'` still centres the predictors."
 _COMPUTE = "Call `.compute()` on the data."
 _FIT = "Use `fit()`."
+_ADD_A_BAR = "Put one in the factor's bar, as in `(1 | school)`."
 _RESIDUAL_PLOT = "Look for a changing spread in `plot_residuals()`."
 
 KNOWN_VARIANCE = _operation(
@@ -205,8 +213,8 @@ OWN_REGRESSIONS = _operation(
 HOMOGENEITY = _operation(
     _RESULTS,
     "`homogeneity_test()`",
-    (Need.GAUSSIAN, "It compares the groups' least squares residuals.", _RESIDUAL_PLOT),
-    (Need.ONE_FACTOR, "A group's own fit ignores the other factors.", _RESIDUAL_PLOT),
+    (Need.SOME_GAUSSIAN, "It compares the groups' least squares residuals.", _RESIDUAL_PLOT),
+    (Need.INNERMOST, "Else those residuals hold another factor's effects.", _RESIDUAL_PLOT),
     (Need.ESTIMATED_ERRORS, "With `known_variance` they differ by assumption.", _RESIDUAL_PLOT),
 )
 ODDS_RATIOS = _operation(
@@ -237,20 +245,51 @@ SIMULATED_GROUP_EFFECTS = _operation(
         "See `effects()` for the average, and `levels` for each factor's paths.",
     ),
 )
+CATERPILLARS = _operation(
+    _RESULTS,
+    "`plot_groups()`",
+    (Need.RANDOM, "It ranks the groups' random effects.", _ADD_A_BAR),
+)
+DISTANCES = _operation(
+    _RESULTS,
+    "`plot_mahalanobis()`",
+    (Need.RANDOM, "It plots the size of each group's random effects.", _ADD_A_BAR),
+    (
+        Need.INFORMED_GROUPS,
+        "A distance joins them all, so a group that lacks one, as with variances by arm, has none.",
+        "See `plot_groups()`.",
+    ),
+)
 
+# `Design.rows` and `Design.summary` raise these two for whichever call reads them.
 _WITH_ROWS = "Build the model from a pandas frame, and keep its data."
 READING_ROWS = _operation(
     _WITHOUT_ROWS,
-    "A call that reads rows",
-    (Need.ROWS, "It works row by row.", _WITH_ROWS),
+    "`fittedvalues`, `resid`, `predict()` without new data, `simulate()`, `bootstrap()`, "
+    "`level1_residuals()` and their file from `write_residuals()`, `plot_residuals()`, "
+    "`transition_matrix()`, `matrices()`, `fit_gme()` and the `probabilities()` of its errors, and "
+    "effects along routes that are not linear. After `remove_data`, unless every slope is random, "
+    "also `ols_params`, `homogeneity_test()`, `compare_pooling()`, `level2_residuals()`, "
+    "`plot_shrinkage()`, `plot_mahalanobis()` and robust standard errors",
+    (Need.ROWS, "The groups' moments do not hold what it reads.", _WITH_ROWS),
+)
+_MOMENTS_KEPT = (
+    "`remove_data` keeps the moments only of a Gaussian model with one grouping factor, whose "
+    "groups all have three rows or more."
 )
 REFITTING = _operation(
     _WITHOUT_ROWS,
-    "A call that fits a model",
+    "`fit()`, `icc()`, `variance_explained()`, `standardized()`, `fit_test()` and "
+    "`compare_lr_test()`",
+    (Need.MOMENTS, _MOMENTS_KEPT, _WITH_ROWS),
+)
+LARGER_MODEL = _operation(
+    _WITHOUT_ROWS,
+    "`effects()`, `compare_effects()`, `contextual_effects()`, `group_effects()` and "
+    "`plot_effects()`, if the effect is read from a larger model",
     (
         Need.MOMENTS,
-        "Moments serve a Gaussian model with one grouping factor, and `remove_data` keeps them "
-        "only if every group has three rows or more.",
-        _WITH_ROWS,
+        "The larger model has yet to be fitted.",
+        "Keep the data. For linear routes, `effects(level='fitted')` multiplies the fitted paths.",
     ),
 )

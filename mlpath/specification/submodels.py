@@ -100,6 +100,16 @@ def unpooled(layout: Layout) -> Layout:
     )
 
 
+def as_two_levels(layout: Layout, k: int) -> Layout:
+    """Equation k alone, in which whatever varies over some factor varies over `groups`."""
+    alone = keep_equations(layout, range(k, k + 1))
+    # Within a group, a coefficient's own column spans its products with group-level ones.
+    plain = {r.within for r in alone.all_random if not r.between}
+    varying = {r.key: r for r in alone.all_random if not (r.between and r.within in plain)}
+    random = {layout.groups: tuple(varying.values())}
+    return replace(alone, random=random, blocks=number_blocks(list(varying)), constraints=())
+
+
 def require_room_for_own_fits(coefficients: int) -> None:
     if coefficients > limits.RANDOM_COEFFICIENTS:
         raise DataError(
