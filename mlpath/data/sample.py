@@ -1,4 +1,4 @@
-"""The one place where the analysed rows are chosen, before any statistic or matrix."""
+"""Listwise deletion: the analysed rows are chosen here, before any statistic or matrix."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -143,7 +143,7 @@ class Sample:
         return group_by("", [pd.Series(g.codes) for g in (self.groups, self.groupings[factor])])
 
     def taken(self, values: Array) -> Array:
-        """Values of the input's rows on the analysed ones."""
+        """Select the analysed rows from values for all of the input's."""
         return values if self.positions is None else values[self.positions]
 
     def spread(self, values: Array) -> Array:
@@ -243,7 +243,7 @@ def _losses(
     lags: Sequence[Lag],
     panel: Panel | None,
 ) -> MissingCounts:
-    """A row that could have no lag is not counted as missing, whatever else it lacks."""
+    """Count the rows left out. One that could have no lag is not counted as missing."""
     unlagged = first = np.zeros(len(sources.data), dtype=bool)
     groups, short = sum(len(g) - len(sample.groups) for g in sources.groupings[:1]), 0
     if panel is not None:

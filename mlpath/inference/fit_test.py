@@ -1,4 +1,4 @@
-"""The test of a model against the full recursive system."""
+"""The likelihood ratio test of a model against the saturated recursive system."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -67,7 +67,7 @@ def _small_sample_statistic(design: Design, full: Design) -> float:
 
 
 def _saturated(design: Design) -> Layout:
-    """Every omitted path as a fixed one, links between unordered outcomes, and no constraints."""
+    """The layout with every omitted path, fixed, and with unordered outcomes' errors linked."""
     layout, system = replace(design.layout, constraints=()), design.specification.system
     ancestors = {k: design.graph.ancestors(k) for k in layout.individual}
 

@@ -152,7 +152,7 @@ def _same_members(first: Design, second: Design, factor: str) -> bool:
 
 
 def _require_same_conditioning(full: Design, restricted: Design) -> None:
-    """The terms that a lagged outcome brings are no part of the hypothesis."""
+    """Refuse models that differ in the terms added for a lagged outcome's initial conditions."""
     typed = {expression.text for expression in full.specification.system.expressions}
     known = {_identity(restricted.layout, r) for r in restricted.layout.params}
     added = [
@@ -244,7 +244,7 @@ def _require_nested_constraints(full: Layout, restricted: Layout, embedding: Arr
 
 
 def _require_nested_variances(full: Layout, restricted: Layout) -> int:
-    """The number of random coefficients that the restricted model lacks."""
+    """Refuse a variance that the full model lacks; count the random coefficients it adds."""
 
     def member(layout: Layout, row: int) -> tuple[object, ...]:
         factor = next(name for name in layout.random if row < layout.rows_of(name).stop)
@@ -281,7 +281,7 @@ def _require_nested_variances(full: Layout, restricted: Layout) -> int:
 
 
 def _bootstrap(full: Fit, restricted: Fit, statistic: float, count: int, seed: Seed) -> float:
-    """The p-value from data simulated under the restricted model."""
+    """The parametric bootstrap's p-value, from data simulated under the restricted model."""
     if statistic < 1e-8:
         return 1.0
     _require_one_order(full.design, restricted.design, "This test simulates data")
