@@ -6,9 +6,9 @@ import numpy as np
 from scipy import special
 
 from mlpath.arrays import Array
+from mlpath.design.problem import Problem
 from mlpath.likelihood import batched
-from mlpath.likelihood.moments.reduction import Reduced
-from mlpath.likelihood.scaling import Scaling
+from mlpath.optimise.objective import Evaluation
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,9 @@ class GroupFits:
     projection: Array
 
 
-def fit_groups(reduced: Reduced, scaling: Scaling, gamma: Array) -> GroupFits:
+def fit_groups(problem: Problem, gamma: Array) -> GroupFits:
     """Ordinary least squares in each group, at a standardised `gamma`, on the data's scale."""
+    reduced, scaling = problem.reduced, problem.scaling
     height, size, groups = reduced.random.shape
     count = reduced.space.equations
     errors = np.append(-gamma, 1.0) @ reduced.fixed
@@ -132,17 +133,17 @@ def variance_test(
     return replace(test, pvalue=pvalue, statistic=ratio, df_num=spare, df_denom=pooled[1])
 
 
-def mahalanobis(
-    reduced: Reduced, fits: GroupFits, whitener: Array, tau: Array, psi: Array
-) -> Array:
-    """Each group's Mahalanobis distance of its least squares residuals, all standardised.
-
-    `whitener` takes [X y] to the basis in which C is the identity, and to the residuals.
-    """
+def mahalanobis(problem: Problem, fits: GroupFits, point: Evaluation) -> Array:
+    """Each group's Mahalanobis distance of its least squares residuals."""
+    reduced = problem.reduced
+    tau, psi = reduced.space.tau(point.theta), reduced.space.psi(point.theta)
     distances = np.full(reduced.groups, np.nan)
     if not len(tau):
         return distances
     sigma = reduced.error_cov(psi)
+    # From [X y] to the basis in which C is the identity, and to the residuals.
+    whitener = np.eye(len(point.gamma) + 1)
+    whitener[:-1, :-1], whitener[:-1, -1] = np.linalg.cholesky(point.profile().cov), -point.gamma
     for run in batched.blocks(reduced.groups, reduced.fixed[..., 0].size):
         projection = fits.projection[..., run]
         columns = batched.product(projection, whitener.T @ reduced.fixed[..., run])

@@ -154,8 +154,7 @@ class Fit:
 
     @cached_property
     def group_fits(self) -> GroupFits:
-        problem = self.design.problem
-        return fit_groups(problem.reduced, problem.scaling, self.point.gamma)
+        return fit_groups(self.design.problem, self.point.gamma)
 
     def without_data(self) -> "Fit":
         design = self.design.without_data(complete=self.options.cov_type in SANDWICHES)

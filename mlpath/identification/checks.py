@@ -6,7 +6,6 @@ from dataclasses import replace
 from mlpath import limits
 from mlpath.data.grouping import Grouping
 from mlpath.data.sample import Sample
-from mlpath.design.problem import prepare
 from mlpath.design.record import Design
 from mlpath.errors import DataError, FormulaError
 from mlpath.identification.aliasing import drop_aliased
@@ -69,12 +68,9 @@ def identified(design: Design) -> Design:
     design = drop_aliased(design)
     _ = design.problem  # What is collinear in all rows is refused, not left out.
     design = drop_infinite(design)
-    layout, problem = design.layout, design.problem
+    layout, _ = design.layout, design.problem  # Fewer rows can lack rank too.
     if layout.moments_suffice:
-        if layout.error_pairs:
-            # Linked equations are reduced on each other's predictors, so a mediator fits itself.
-            problem = prepare(replace(layout, error_pairs=()), design.summary, None)
-        require_error_variance(layout, problem.reduced)
+        require_error_variance(design)
     else:
         refuse_separation(design)
         refuse_separating_groups(design)

@@ -1,5 +1,6 @@
 """Outcomes that their predictors give away, or that their family cannot take."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -8,13 +9,13 @@ from mlpath.design.problem import (
     SufficientStatistics,
     certain_sides,
     group_product,
+    prepare,
     regressor_values,
 )
 from mlpath.design.record import Design
 from mlpath.errors import DataError, listing
 from mlpath.identification.certain_cells import may_be_infinite
 from mlpath.likelihood.generalized import separated
-from mlpath.likelihood.moments.reduction import Reduced
 from mlpath.specification.layout import Interaction, Layout, Regressor
 from mlpath.terms.columns import ALL
 
@@ -62,8 +63,12 @@ def _predictor_of_means(
     return ()
 
 
-def require_error_variance(layout: Layout, reduced: Reduced) -> None:
+def require_error_variance(design: Design) -> None:
     """Refuse an outcome that each group's own regression fits exactly."""
+    layout, reduced = design.layout, design.problem.reduced
+    if layout.error_pairs:
+        # Linked equations are reduced on each other's predictors, so a mediator would fit itself.
+        reduced = prepare(replace(layout, error_pairs=()), design.summary, None).reduced
     for k in layout.individual:
         own = np.flatnonzero(reduced.column_equation == k)
         cross = reduced.remainder[own[:, None], own]

@@ -142,5 +142,5 @@ def own_regressions(design: Design) -> tuple[Array, GroupFits]:
             "A group's own regression has every fixed and every random term, so write the fixed "
             f"part with the same terms as the bars, as in f + x for 0 + f + x. {error}"
         ) from None
-    fits = fit_groups(problem.reduced, problem.scaling, np.zeros(len(problem.scaling.offset)))
+    fits = fit_groups(problem, np.zeros(len(problem.scaling.offset)))
     return problem.scaling.offset[:, None] + fits.residuals, fits

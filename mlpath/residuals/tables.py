@@ -13,7 +13,6 @@ from mlpath.fitting import Fit
 from mlpath.fitting.group_fits import log_deviation, mahalanobis, posterior_distance
 from mlpath.inference.variance_tests import group_squares
 from mlpath.likelihood import batched
-from mlpath.likelihood.moments.two_level import TwoLevelPoint
 from mlpath.residuals.variables import group_variables, id_columns, row_variables
 from mlpath.specification.layout import Layout, Regressor
 
@@ -91,11 +90,9 @@ def level2(fit: Fit, factor: str, keep: Sequence[str]) -> Labelled:
 
 def distances_of(fit: Fit, factor: str) -> tuple[Array, int]:
     """Each group's Mahalanobis distance, and its degrees of freedom."""
-    point, layout = fit.point, fit.design.layout
-    if isinstance(point, TwoLevelPoint):
-        reduced = point.likelihood.reduced
-        found = mahalanobis(reduced, fit.group_fits, point.whitener, point.tau, point.psi)
-        return found, len(point.tau)
+    layout = fit.design.layout
+    if layout.moments_suffice:
+        return mahalanobis(fit.design.problem, fit.group_fits, fit.point), len(layout.all_random)
     rows, rank = layout.rows_of(factor), fit.estimates.ranks[list(layout.random).index(factor)]
     effects = fit.effects[factor]
     return posterior_distance(effects.mean, effects.cov, fit.estimates.tau[rows, rows], rank), rank
