@@ -18,9 +18,10 @@ LARGEST_EXPONENT = 200.0
 class Family(ABC):
     """An outcome's distribution, given its linear predictor η.
 
-    Methods work element by element. A family is a frozen value, so one with parameters of its own
-    can hold them as fields. No default assumes a distribution: a family that leaves out an abstract
-    method cannot be made, and one that leaves out an optional attribute goes without that feature.
+    The log density must be concave in η, and the methods broadcast their arrays. A family is a
+    frozen value, so one with parameters of its own can hold them as fields. No default assumes a
+    distribution: a family that leaves out an abstract method cannot be made, and one that leaves
+    out an optional attribute goes without that feature.
 
     Attributes
     ----------
@@ -64,9 +65,6 @@ class Family(ABC):
     latent_variance: ClassVar[float | None] = None
     allows_singletons: ClassVar[bool] = False
     coefficient_cost: ClassVar[float] = 1.0
-
-    def __str__(self) -> str:
-        return self.name
 
     @property
     def tags(self) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""A step of the EM algorithm for a two-level system, with parameter expansion."""
+"""A step of the parameter-expanded EM algorithm (PX-EM) for a two-level system."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 def em_steps(point: "TwoLevelPoint") -> Iterator[Array]:
     """One EM step, then shorter ones, which only correlated errors can need.
 
-    With U = Λb and b standard normal, the M-step takes τ from the mean of E(bb' | Y), as the
-    dissertation does for U, and also refits Λ by least squares. By Fisher's identity the expected
+    With U = Λb and b standard normal, the M-step takes τ from the mean of E(bb' | Y), as Jenkins
+    (1988) does for U, and also refits Λ by least squares. By Fisher's identity the expected
     complete-data scores that this needs are the deviance's own gradient.
     """
     likelihood, space = point.likelihood, point.likelihood.space

@@ -1,8 +1,8 @@
-"""From moments to a few standardised pseudo-observations per group.
+"""From moments to a few standardised pseudo-observations per group, as by a QR decomposition.
 
-A rotation of a group's rows leaves, for each equation, its mean, one row for each random
-predictor's variation in the group, and a remainder that the random effects do not reach. Where
-a group lacks that variation the row is zero, and the remainder is counted one row shorter.
+An orthogonal rotation of a group's rows leaves, for each equation, its mean, one row for each
+random predictor's variation in the group, and a remainder that the random effects do not reach.
+Where a group lacks that variation the row is zero, and the remainder is counted one row shorter.
 """
 
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,9 @@
-"""The likelihood of a Gaussian two-level system, with exact derivatives."""
+"""The ML or REML deviance of a Gaussian two-level system, with exact derivatives.
+
+Each group's small covariance is factorised by Cholesky's method, all groups at once, and γ is
+profiled out by generalized least squares. `traces` gives the gradient, and the observed and the
+expected information.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -196,6 +201,7 @@ class TwoLevelPoint:
         )
 
     def dependence(self, directions: Array) -> Dependence:
+        """The derivatives of γ's covariance that Kenward and Roger's adjustment needs."""
         likelihood, precision = self.likelihood, self.error_precision
         patterns = np.tensordot(directions.T, likelihood.traces.patterns, 1)
         size = patterns.shape[-1]
@@ -214,6 +220,7 @@ class TwoLevelPoint:
         return Dependence(self.cov_root, first, second)
 
     def posteriors(self, with_slopes: bool = False) -> tuple[Posterior, ...]:
+        """The empirical Bayes estimates τR'V⁻¹r, with conditional covariances τ - τR'V⁻¹Rτ."""
         size, groups, tau = len(self.tau), self.likelihood.reduced.groups, self.tau
         mean, cov = np.empty((size, groups)), np.empty((size, size, groups))
         slopes = np.empty((size, len(self.gamma), groups)) if with_slopes else None
