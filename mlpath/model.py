@@ -37,6 +37,7 @@ from mlpath.results.residual_files import ResidualFiles
 from mlpath.results.summaries import Summaries
 from mlpath.results.variances import Variances
 from mlpath.specification.arguments import Specification, family_names
+from mlpath.specification.hypotheses import with_constraints
 from mlpath.storage.archive import Source, read_record, refusing_damage
 from mlpath.storage.record import entropy_from_record, from_record
 from mlpath.terms.namespace import callers_names
@@ -93,6 +94,7 @@ class PathModel:
         center: str | Mapping[str, str | None] | None = None,
         path_cov: str = "full",
         error_cov: str = "unordered",
+        constraints: Any = None,
         family: Any = None,
         known_variance: str | None = None,
         time: str | None = None,
@@ -126,6 +128,10 @@ class PathModel:
             Which equations' errors covary, besides those that ``~~`` joins. By default they do
             wherever neither outcome leads to the other within a row; a pair with a binary or
             count outcome does so only if the model lags an outcome. ``"diagonal"`` adds none.
+        constraints : str or list of str, optional
+            Linear equalities among the coefficients, written as for `PathResults.t_test`:
+            ``"a->y = b->y, x->y = 0.5"``. They may join equations. Of a random coefficient they
+            constrain the mean.
         family : dict, optional
             By outcome: ``"logit"``, ``"probit"``, ``"poisson"`` or a statsmodels family.
         known_variance : str, optional
@@ -191,8 +197,12 @@ class PathModel:
             missing=missing,
         )
         if is_dask(data):
-            return cls(build_distributed(specification, data, groups, group_tables, namespace))
-        return cls(build_design(specification, table, groups, group_tables, namespace))
+            design = build_distributed(specification, data, groups, group_tables, namespace)
+        else:
+            design = build_design(specification, table, groups, group_tables, namespace)
+        if constraints is not None:
+            design = design.with_layout(with_constraints(design.layout, constraints))
+        return cls(design)
 
     def fit(
         self,

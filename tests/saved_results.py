@@ -60,6 +60,10 @@ MODELS = {
         "formula": ["m ~ x + f * k + (1 | g)", "rare ~ f + (1 | g)"],
         "family": {"rare": "logit"},
     },
+    "constrained": {
+        "formula": ["m ~ x + (1 | g)", "y ~ m + x + z + (1 | g)"],
+        "constraints": "x->m = m->y, z->y = 0.25",
+    },
     "linked": {
         "formula": ["m ~ x + (1 | g)", "b ~ z + (1 | g)", "m ~~ b"],
         "family": {"b": "probit"},

@@ -482,6 +482,7 @@ def test_tiny_errors_leave_a_summary(seed):
 @pytest.mark.parametrize("name", ["nested", "crossed mediation"])
 def test_a_refit_survives_a_start_with_vanishing_errors(name):
     given = fitted(name)[0]._fit
-    start = replace(given.estimates, psi=1e-20 * given.estimates.psi)
+    own = given.estimates
+    start = replace(own, values=own.table.vector(own.gamma, own.tau, 1e-20 * own.psi))
     found = estimate(given.design, given.options, start)
     assert found.trace[-1] == pytest.approx(given.estimates.trace[-1], abs=1e-7)

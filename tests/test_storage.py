@@ -232,8 +232,6 @@ def test_no_field_of_a_fit_is_lost(name):
         if not remove_data:
             each["design"]["stored_statistics"] = None
         del each["memo"]["refits"]
-        # These come back in an equivalent form, which the tests of their numbers check.
-        del each["sampling"], each["estimates"]["tau"], each["estimates"]["psi"]
     assert_equal(found, expected)
 
 
@@ -244,12 +242,12 @@ def test_the_parameters_are_one_labelled_vector_with_one_covariance():
     assert rows == [
         *(("coefficient", None, name) for name in result.params.index),
         ("variance", "g", "Intercept->m"),
-        ("covariance", "g", "Intercept->m ~~ x->m"),
         ("variance", "g", "x->m"),
+        ("covariance", "g", "Intercept->m ~~ x->m"),
         ("error_variance", None, "m"),
     ]
     expected = RECORDED[2, "sandwich"]
-    variances = np.delete(expected["cov_re"], 1)
+    variances = np.take(expected["cov_re"], [0, 3, 1])
     assert_allclose(record["estimates"], [*expected["params"], *variances, *expected["cov_resid"]])
     assert record["covariance"].shape == (7, 7)
     assert_allclose(np.diag(record["covariance"])[:3], np.square(expected["bse"]))

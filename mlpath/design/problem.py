@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import cast
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -14,12 +14,15 @@ from mlpath.errors import DataError, listing
 from mlpath.likelihood.independent import IndependentSystems
 from mlpath.likelihood.moments.reduction import Reduced, reduce
 from mlpath.likelihood.moments.sums import CONSTANT, MomentColumns, MomentEquation, Moments
+from mlpath.likelihood.restriction import restrict
 from mlpath.likelihood.rows import RawEquation, RowSystem, standardise
 from mlpath.likelihood.scaling import DependentColumn, Scaling
 from mlpath.specification.group_level import unit_columns
 from mlpath.specification.layout import CentredInteraction, Interaction, Layout, Outcome, Regressor
 from mlpath.specification.submodels import keep_equations
 from mlpath.terms.columns import ALL, Columns, Rows
+
+System = TypeVar("System", Reduced, RowSystem)
 
 
 @dataclass(frozen=True)
@@ -208,12 +211,21 @@ def standardised(
     system: Reduced | RowSystem | IndependentSystems
     if layout.moments_suffice:
         equations = moment_equations(layout, summary)
-        system, scaling = reduce(summary.moments, equations, layout.space, complete)
+        reduced = reduce(summary.moments, equations, layout.space, complete)
+        system, scaling = _constrained(layout, *reduced)
     else:
         assert columns is not None
         together = len(layout.individual) == len(layout.outcomes)
         system, scaling = (row_system if together else _in_parts)(layout, summary.centres, columns)
     return Problem(system, scaling.with_weights(summary.log_weights))
+
+
+def _constrained(layout: Layout, system: System, scaling: Scaling) -> tuple[System, Scaling]:
+    """The system in the coefficients that the constraints leave free."""
+    if not layout.constraints or not layout.parameters.constrained:
+        return system, scaling
+    restriction, scaling = restrict(scaling, layout.parameters.solution)
+    return system.restricted(restriction), scaling
 
 
 def _in_parts(
@@ -275,7 +287,8 @@ def row_system(layout: Layout, centres: Centres, columns: Columns) -> tuple[RowS
     )
     codes = tuple(factor.codes for factor in columns.factors)
     system, scaling = standardise(raw, codes, tuple(map(len, columns.factors)), layout.space)
-    return system, replace(scaling, log_jacobian=scaling.log_jacobian - constant)
+    scaling = replace(scaling, log_jacobian=scaling.log_jacobian - constant)
+    return _constrained(layout, system, scaling)
 
 
 def moment_equations(layout: Layout, summary: SufficientStatistics) -> list[MomentEquation]:

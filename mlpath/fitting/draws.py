@@ -61,25 +61,16 @@ class Sampler:
         rows: Sequence[int],
     ) -> None:
         self.centre = Parameters.of([estimates]).part(places, rows)
-        self._size, self._equations, shifts = len(rows), len(estimates.psi), sampling.observed
-        count = len(shifts.tau)
-        variances = np.hstack(
-            [
-                np.tril(shifts.tau[:, rows][:, :, rows]).reshape(count, len(rows) ** 2),
-                np.tril(shifts.psi).reshape(count, estimates.psi.size),
-            ]
-        )
-        cross = sampling.cross[places] @ variances
-        cov = np.block(
-            [
-                [sampling.cov[np.ix_(places, places)], cross],
-                [cross.T, variances.T @ sampling.spread @ variances],
-            ]
-        )
+        self._size, self._equations, table = len(rows), len(estimates.psi), sampling.table
+        # Each entry's row of the table, or -1 above a diagonal and where the model has a zero.
+        matrices = table.tau_places[rows][:, rows], table.psi_places
+        entries = np.concatenate([places, *(np.tril(m + 1).ravel() - 1 for m in matrices)])
+        entries = entries.astype(int)
+        free = (entries >= 0) & (np.diag(sampling.joint)[entries] > 0)
+        cov = sampling.joint[np.ix_(entries[free], entries[free])]
         # The symmetric root is unique, so fits that differ by rounding get the same intervals.
-        free = np.diag(cov) > 0
-        self._root = np.zeros((free.sum(), len(cov)))
-        self._root[:, free] = symmetric_roots(cov[None, free][..., free])[0].T
+        self._root = np.zeros((len(cov), len(entries)))
+        self._root[:, free] = symmetric_roots(cov[None])[0].T
 
     @property
     def dimensions(self) -> int:
@@ -161,20 +152,15 @@ def variance_interval(
     return lower, upper
 
 
-def correlation_intervals(cov: Array, shifts: Array, pairs: Array, alpha: float) -> Array:
-    """(2, n) Monte Carlo limits of the (2, n) pairs' correlations.
+def correlation_interval(values: Array, root: Array, alpha: float) -> Array:
+    """Monte Carlo limits of a correlation.
 
-    `shifts` is (r, m, m): a root of the sampling covariance of `cov`.
+    `values` are its two variances and its covariance, and (3, r) `root` a root of their covariance.
     """
-    limits = np.empty(pairs.shape)
-    noise = even_normals(4096, 3, 0)
-    for place, (a, b) in enumerate(pairs.T):
-        changes = shifts[:, [a, b, a], [a, b, b]]
-        scale = np.maximum(np.linalg.norm(changes, axis=0), 1e-300)
-        root = matrix_root((changes / scale).T @ (changes / scale)) * scale[:, None]
-        first, second, both = cov[[a, b, a], [a, b, b], None] + root @ noise.T
-        # Where a draw leaves the space, the nearest valid correlation is ±1.
-        bound = np.sqrt(np.maximum(first, 0) * np.maximum(second, 0))
-        drawn = both / np.maximum(np.maximum(bound, np.abs(both)), 1e-300)
-        limits[:, place] = np.quantile(drawn, [alpha / 2, 1 - alpha / 2])
-    return limits
+    scale = np.maximum(np.linalg.norm(root, axis=1, keepdims=True), 1e-300)
+    square = matrix_root((root / scale) @ (root / scale).T) * scale
+    first, second, both = values[:, None] + square @ even_normals(4096, 3, 0).T
+    # Where a draw leaves the space, the nearest valid correlation is ±1.
+    bound = np.sqrt(np.maximum(first, 0) * np.maximum(second, 0))
+    drawn = both / np.maximum(np.maximum(bound, np.abs(both)), 1e-300)
+    return np.quantile(drawn, [alpha / 2, 1 - alpha / 2])

@@ -1,14 +1,16 @@
 """An optimum's parameters and their sampling covariance, on the data's own scale."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from mlpath.arrays import Array
-from mlpath.likelihood.scaling import Scaling
+from mlpath.design.record import Design
 from mlpath.optimise.local_cholesky import Quadratic
 from mlpath.optimise.newton import Optimum
 from mlpath.optimise.objective import ProfiledInformation
+from mlpath.specification.parameters import ParameterTable
 
 # Relative curvature that counts as none. Rounding leaves up to a tenth of it with several factors.
 _UNINFORMED = 1e-9
@@ -16,56 +18,71 @@ _UNINFORMED = 1e-9
 
 @dataclass(frozen=True)
 class Estimates:
-    """Point estimates, with the log-likelihood at each iteration and each factor's rank of τ."""
+    """A value for each row of the table of parameters, from which γ, τ and Ψ are read.
 
-    gamma: Array
-    tau: Array
-    psi: Array
+    `trace` is the log-likelihood at each iteration, and `ranks` are each factor's rank of τ.
+    """
+
+    table: ParameterTable
+    values: Array
     trace: Array
     converged: bool
     ranks: tuple[int, ...]
 
+    @property
+    def gamma(self) -> Array:
+        return self.table.gamma(self.values)
 
-@dataclass(frozen=True)
-class CovarianceRoot:
-    """A covariance of τ and Ψ, as their changes along r independent unit-variance directions.
+    @cached_property
+    def tau(self) -> Array:
+        return self.table.tau(self.values)
 
-    Attributes
-    ----------
-    tau : (r, Q, Q)
-    psi : (r, K, K)
-    """
+    @cached_property
+    def psi(self) -> Array:
+        return self.table.psi(self.values)
 
-    tau: Array
-    psi: Array
+    def as_start(self, table: ParameterTable) -> "Estimates":
+        """The values of the parameters that a smaller model keeps."""
+        return replace(self, table=table, values=self.values[self.table.places_of(table)])
 
 
 @dataclass(frozen=True)
 class ParameterCovariance:
-    """The joint sampling distribution of the estimates.
+    """The sampling covariance of the n estimates, in the order of their table.
 
     Attributes
     ----------
-    cov : (p, p)
-        γ's covariance as reported.
-    gls_root : (p, p)
+    joint : (n, n)
+        For τ and Ψ it is from the observed information in τ's root, which keeps a singular τ
+        singular, or from the sandwich.
+    expected_root : (n, r)
+        A root of the variances' covariance from the expected information, which ignores the
+        boundary and so gives a variance of zero a standard error too. γ's rows are zero.
+    gls_root : (p, f)
         A root of C, γ's covariance with the variances taken as known.
-    observed
-        From the observed information in τ's root, which keeps a singular τ singular.
-    expected
-        From the expected information on the variance scale, which ignores the boundary.
-    cross : (p, r)
-        γ's covariance with the directions of `observed`.
-    spread : (r, r)
-        Those directions' own covariance: the identity, except under a sandwich.
     """
 
-    cov: Array
+    table: ParameterTable
+    joint: Array
+    expected_root: Array
     gls_root: Array
-    observed: CovarianceRoot
-    expected: CovarianceRoot
-    cross: Array
-    spread: Array
+
+    @property
+    def cov(self) -> Array:
+        """(p, p): γ's covariance."""
+        size = len(self.table.coefficients)
+        return self.joint[:size, :size]
+
+    @property
+    def variance_errors(self) -> Array:
+        """(n,): the standard errors of τ and Ψ, from the expected information as in HLM2."""
+        return np.linalg.norm(self.expected_root, axis=1)
+
+    def with_cov(self, cov: Array) -> "ParameterCovariance":
+        """The same, with another covariance of γ."""
+        joint = self.joint.copy()
+        joint[: len(cov), : len(cov)] = cov
+        return replace(self, joint=joint)
 
 
 @dataclass(frozen=True)
@@ -91,12 +108,13 @@ class Information:
         return self.profile.gamma_slopes.T @ self.observed
 
 
-def point_estimates(optimum: Optimum, scaling: Scaling, reml: bool) -> Estimates:
+def point_estimates(optimum: Optimum, design: Design, reml: bool) -> Estimates:
     space, theta = optimum.coordinates.space, optimum.theta
+    table, scaling = design.layout.parameters, design.problem.scaling
+    gamma = scaling.offset + scaling.fixed @ optimum.point.gamma
     return Estimates(
-        gamma=scaling.offset + scaling.fixed @ optimum.point.gamma,
-        tau=scaling.tau(space.tau(theta)),
-        psi=scaling.psi(space.psi(theta)),
+        table=table,
+        values=table.vector(gamma, scaling.tau(space.tau(theta)), scaling.psi(space.psi(theta))),
         trace=scaling.loglike(optimum.trace, reml),
         converged=optimum.converged,
         ranks=tuple(
@@ -120,24 +138,21 @@ def information(optimum: Optimum) -> Information:
     )
 
 
-def model_based(
-    found: Information, optimum: Optimum, scaling: Scaling, joint: bool
-) -> ParameterCovariance:
+def model_based(found: Information, design: Design, joint: bool) -> ParameterCovariance:
     """C, plus J cov(θ) J' if `joint`."""
-    space = optimum.coordinates.space
-    root = scaling.fixed @ np.linalg.cholesky(found.profile.cov)
-    cross = scaling.fixed @ found.gamma_shifts * joint
+    fixed = design.problem.scaling.fixed
+    root = fixed @ np.linalg.cholesky(found.profile.cov)
+    changes = variance_changes(design, found.observed)
+    changes[:, : len(fixed)] = (fixed @ found.gamma_shifts).T * joint
+    cov = changes.T @ changes
+    cov[: len(fixed), : len(fixed)] += root @ root.T
+    expected = variance_changes(design, found.expected).T
+    return ParameterCovariance(design.layout.parameters, cov, expected, root)
 
-    def shifts(directions: Array) -> CovarianceRoot:
-        return CovarianceRoot(
-            scaling.tau(space.tau(directions.T)), scaling.psi(space.psi_change(directions.T))
-        )
 
-    return ParameterCovariance(
-        cov=root @ root.T + cross @ cross.T,
-        gls_root=root,
-        observed=shifts(found.observed),
-        expected=shifts(found.expected),
-        cross=cross,
-        spread=np.eye(cross.shape[1]),
-    )
+def variance_changes(design: Design, directions: Array) -> Array:
+    """(r, n): how the table's values change along (v, r) directions of θ, with γ held."""
+    layout, scaling, changes = design.layout, design.problem.scaling, directions.T
+    tau, psi = layout.space.tau(changes), layout.space.psi_change(changes)
+    gamma = np.zeros((len(changes), len(layout.params)))
+    return layout.parameters.vector(gamma, scaling.tau(tau), scaling.psi(psi))

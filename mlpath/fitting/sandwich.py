@@ -7,7 +7,7 @@ import numpy as np
 from mlpath.arrays import Array
 from mlpath.design.record import Design
 from mlpath.fitting.degrees_of_freedom import DegreesOfFreedom
-from mlpath.fitting.estimates import Information, ParameterCovariance
+from mlpath.fitting.estimates import Information, ParameterCovariance, variance_changes
 from mlpath.fitting.kernels import by_cluster
 from mlpath.fitting.search import Options
 from mlpath.identification.checks import require_room_for_sandwich
@@ -34,12 +34,8 @@ def sandwich(
     # A step along a direction of θ moves γ too, since cov(θ) has γ profiled out.
     directions = point.scores(factor) @ np.vstack([found.observed, found.gamma_shifts])
     through_gamma = leverage.scores @ np.linalg.solve(leverage.root, profile.cov)
-    influence = (through_gamma + directions @ shifts.T) @ fixed.T
-    sampling = replace(
-        sampling,
-        cov=influence.T @ influence,
-        cross=influence.T @ directions,
-        spread=directions.T @ directions,
-    )
+    influence = directions @ variance_changes(design, found.observed)
+    influence[:, : len(fixed)] = (through_gamma + directions @ shifts.T) @ fixed.T
+    sampling = replace(sampling, joint=influence.T @ influence)
     arrays = leverage.own, leverage.shared
     return sampling, DegreesOfFreedom("bell-mccaffrey", fixed @ leverage.root, arrays)

@@ -94,4 +94,4 @@ def optimise(
 def estimate(design: Design, options: Options, start: Estimates | None = None) -> Estimates:
     """Point estimates alone, for refits."""
     optimum = optimise(design, options, start)
-    return point_estimates(optimum, design.problem.scaling, options.reml)
+    return point_estimates(optimum, design, options.reml)

@@ -1,7 +1,5 @@
 """The standard errors and degrees of freedom that a fit's options ask for."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from mlpath.arrays import Array
@@ -46,7 +44,7 @@ def fit(design: Design, options: Options, joint: bool = False) -> Fit:
     plain = options.reml and len(design.layout.outcomes) == 1 and not joint
     corrected = options.ddf is None and options.cov_type == "nonrobust" and not plain
     joint = corrected or (joint and options.cov_type != "gls")
-    sampling = model_based(found, optimum, scaling, joint)
+    sampling = model_based(found, design, joint)
     shifts = found.gamma_shifts * joint
     if options.cov_type in SANDWICHES:
         sampling, freedom = sandwich(design, options, optimum.point, found, sampling, shifts)
@@ -62,7 +60,7 @@ def fit(design: Design, options: Options, joint: bool = False) -> Fit:
         freedom = DegreesOfFreedom("satterthwaite", scaling.fixed, (cov, changes))
     if options.ddf in ("hlm", "normal"):
         freedom = DegreesOfFreedom(options.ddf, scaling.fixed, (_hlm_freedom(design),))
-    estimates = point_estimates(optimum, scaling, options.reml)
+    estimates = point_estimates(optimum, design, options.reml)
     nodes, capped = quadrature_of(likelihood)
     return Fit(design, options, estimates, sampling, freedom, nodes, capped, Memo(optimum.point))
 
@@ -103,10 +101,11 @@ def _corrected(
     """
     dependence = optimum.point.dependence(found.observed)
     root, changes = design.problem.scaling.fixed @ dependence.root, dependence.first
-    added, spare = dependence.added_cov, np.eye(len(root))
+    added, spare = dependence.added_cov, np.eye(root.shape[1])
     if not options.reml:
         layout = design.layout
         costs = np.c_[[layout.outcomes[r.equation].family.coefficient_cost for r in layout.params]]
+        costs = costs[layout.parameters.free_coefficients]
         step = np.tensordot(changes, np.linalg.solve(dependence.root, costs * dependence.root)) / 2
         shares, axes = np.linalg.eigh(np.tensordot(step, changes, 1))
         kept = np.clip(1 - shares, _LEAST_KEPT, 1)
@@ -114,7 +113,7 @@ def _corrected(
         spare = axes * np.sqrt(kept) @ axes.T
     cov = sampling.cov + root @ added @ root.T
     freedom = DegreesOfFreedom("corrected", root, (spare, changes), most=design.nobs)
-    return replace(sampling, cov=(cov + cov.T) / 2), freedom
+    return sampling.with_cov((cov + cov.T) / 2), freedom
 
 
 def _kenward_roger(
@@ -127,24 +126,29 @@ def _kenward_roger(
     dependence = optimum.point.dependence(found.expected)
     root = design.problem.scaling.fixed @ dependence.root
     moved = np.linalg.solve(dependence.root, shifts)
-    unadjusted = np.eye(len(root)) + moved @ moved.T
+    unadjusted = np.eye(len(moved)) + moved @ moved.T
     cov = root @ (unadjusted + 2 * dependence.added_cov) @ root.T
     freedom = DegreesOfFreedom("kenward-roger", root, (unadjusted, dependence.first))
-    return replace(sampling, cov=cov), freedom
+    return sampling.with_cov(cov), freedom
 
 
 def _hlm_freedom(design: Design) -> Array:
-    """Groups less its γ for a random coefficient; rows less the equation's γ for a fixed one."""
-    layout, freedom = design.layout, []
+    """Groups less its γ for a random coefficient; rows less the equation's γ for a fixed one.
+
+    Only free γ count, and one that others are tied to has the fewest of theirs.
+    """
+    layout, table, freedom = design.layout, design.layout.parameters, []
     for regressor in layout.params:
         k, outcome = regressor.equation, layout.outcomes[regressor.equation]
         rows = design.nobs - len(design.groups.labels) * outcome.deviation
         if outcome.group_level:
             rows = min((len(design.levels[f].labels) for f in layout.constant_in(k)), default=rows)
-        candidates = [rows - len(layout.params_of(k))]
+        candidates = [rows - table.count_free(layout.params_of(k))]
         for factor, members in layout.random.items():
             own = layout.params_at(factor, k, regressor.within)
             if regressor in own and any(r.key == (k, regressor.within, ()) for r in members):
-                candidates.append(len(design.levels[factor].labels) - len(own))
+                candidates.append(len(design.levels[factor].labels) - layout.count_free(own))
         freedom.append(min(candidates))
-    return np.array(freedom, dtype=float)
+    tied = table.solution[:-1, :-1] != 0
+    fewest = np.where(tied, np.c_[freedom], np.inf).min(axis=0)
+    return np.where(tied, fewest, np.inf).min(axis=1)

@@ -34,7 +34,10 @@ _ANYWHERE = {
         "is lavaan's. Write the level-1 equations in `formula`, each with + (1 | cluster), and "
         "group-level predictors as between='Intercept -> y ~ w'."
     ),
-    r"^[^~]*==[^~]*$": "is lavaan's constraint. Fit without it, and test it with t_test().",
+    r"^[^~]*==[^~]*$": (
+        "is lavaan's constraint. Name the paths for their arrows, and pass "
+        "constraints='a->y = b->y'."
+    ),
     r"(?<![\w.])as\.factor\b": "is R's. Write C().",
     r"(?<![\w.])as\.(?:numeric|integer|double)\b": (
         "is R's. Convert the column with pd.to_numeric(); booleans are numbers already."
@@ -61,11 +64,12 @@ _AMONG_TERMS = {
     ),
     rf"{_CONSTANT}{_TIMES}{_TERM}|{_TERM}{_TIMES}{_CONSTANT}": (
         "multiplies a term by a number, as lavaan does to fix a path. For a path of zero, leave "
-        "the term out. For another fixed value, move it to a Gaussian outcome, as in "
-        "I(y - 0.5 * x). To rescale a predictor, write I(0.5 * x)."
+        "the term out. For another value, write the variable alone and pass "
+        "constraints='x->y = 0.5'. To rescale a predictor, write I(0.5 * x)."
     ),
     rf"(?<![\w.])(?:start|label|equal|prior)\(_*\)\s*\*\s*{_TERM}": (
-        "has a modifier of lavaan's. Write the variable alone."
+        "has a modifier of lavaan's. Write the variable alone. For equal paths, pass "
+        "constraints='a->y = b->y'."
     ),
 }
 
@@ -115,7 +119,8 @@ def _refuse_prefixes(line: str, terms: str, columns: Sequence[str]) -> None:
             raise DataError(
                 f"There is no column '{name}', which '{line[slice(*found.span(1))]}' needs. "
                 f"{suggestion(name, columns)} If it is a label, as in lavaan, leave it out: "
-                "paths are named for their arrows, and * is an interaction."
+                "* is an interaction, and paths are named for their arrows, as in "
+                "constraints='a->y = b->y'."
             )
     for found in re.finditer(rf"(?<![\w.])([ic])\.({_NAME})", terms):
         if found[2] in columns and found[0] not in columns:

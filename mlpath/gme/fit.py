@@ -11,7 +11,7 @@ from mlpath.arrays import Array
 from mlpath.design.record import Design
 from mlpath.errors import DataError, FormulaError
 from mlpath.fitting.degrees_of_freedom import DegreesOfFreedom
-from mlpath.fitting.estimates import CovarianceRoot, Estimates, ParameterCovariance
+from mlpath.fitting.estimates import Estimates, ParameterCovariance
 from mlpath.fitting.record import Fit, Memo
 from mlpath.fitting.search import Options
 from mlpath.gme.dual import DualPoint, Tilted, solve_dual
@@ -83,11 +83,13 @@ def fit_entropy(
 
     steps = np.arange(max(map(len, traces)))
     duals, violations = np.array([trace.take(steps, axis=0, mode="clip") for trace in traces]).T
-    none = np.empty((0, 0))
-    estimates = Estimates(np.concatenate(gamma), none, none, duals.sum(axis=1), converged, ())
+    table, none = design.layout.parameters.without_variances(), np.empty((0, 0))
+    estimates = Estimates(table, np.concatenate(gamma), duals.sum(axis=1), converged, ())
+    root = np.vstack(roots)
+    sampling = ParameterCovariance(table, root @ root.T, np.empty((len(table), 0)), none)
     options = Options(reml=False, method="gme", cov_type="CR3", ddf="hlm", maxiter=maxiter)
     memo = Memo(random_effects={design.layout.groups: Posterior(np.vstack(effects), none, None)})
-    fit = Fit(design, options, estimates, _sampling(np.vstack(roots)), _freedom(design), memo=memo)
+    fit = Fit(design, options, estimates, sampling, _freedom(design), memo=memo)
     return EntropyFit(fit, points, list(zip(*parts, strict=True)), violations.max(axis=1))
 
 
@@ -101,11 +103,6 @@ def spare_groups(design: Design) -> Array:
 def _freedom(design: Design) -> DegreesOfFreedom:
     spare = spare_groups(design)
     return DegreesOfFreedom("hlm", np.eye(len(spare)), (np.maximum(spare, 1),))
-
-
-def _sampling(root: Array) -> ParameterCovariance:
-    none, shifts = np.empty((0, 0)), CovarianceRoot(*np.empty((2, 0, 0, 0)))
-    return ParameterCovariance(root @ root.T, none, shifts, shifts, np.empty((len(root), 0)), none)
 
 
 def _require_supported(design: Design) -> None:

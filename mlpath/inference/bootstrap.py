@@ -11,14 +11,13 @@ from mlpath.data.grouping import Grouping
 from mlpath.design.record import Design
 from mlpath.errors import DataError, FormulaError
 from mlpath.fitting import Fit, estimate
-from mlpath.fitting.draws import Parameters, Seed
+from mlpath.fitting.draws import Seed
 from mlpath.fitting.estimates import Estimates
 from mlpath.identification.outcomes import refuse_separation
-from mlpath.inference.variance_intervals import variance_entries
+from mlpath.inference.variance_intervals import variance_labels
 from mlpath.prediction.simulation import columns_with, simulate
 from mlpath.progress import Progress
 from mlpath.specification import needs
-from mlpath.specification.layout import Layout
 from mlpath.terms.columns import Columns
 
 
@@ -61,15 +60,11 @@ def bootstrap(fit: Fit, count: int, kind: str, seed: Seed) -> list[Estimates]:
     return [estimates for estimates in found if estimates is not None]
 
 
-def variance_replicates(layout: Layout, found: Sequence[Estimates]) -> pd.DataFrame:
+def variance_replicates(found: Sequence[Estimates]) -> pd.DataFrame:
     """The free variances and correlations, with a row for each replicate."""
-    drawn, columns = Parameters.of(found), {}
-    for label, (matrix, a, b) in variance_entries(layout).items():
-        cov = getattr(drawn, matrix)
-        bound = np.sqrt(cov[:, a, a] * cov[:, b, b])
-        columns[label] = (
-            cov[:, a, a] if a == b else cov[:, a, b] / np.where(bound > 0, bound, np.nan)
-        )
+    table = found[0].table
+    values = table.with_correlations(np.array([each.values for each in found]))
+    columns = {label: values[:, place] for label, place in variance_labels(table).items()}
     return pd.DataFrame(columns).rename_axis(columns=["factor", "parameter"])
 
 

@@ -6,27 +6,15 @@ import numpy as np
 
 from mlpath.arrays import Array
 from mlpath.fitting import Fit
-from mlpath.fitting.draws import correlation_intervals, variance_interval
-from mlpath.specification.layout import Layout
+from mlpath.fitting.draws import correlation_interval, variance_interval
+from mlpath.specification.parameters import ParameterTable
 
 ERRORS = "error"
 
 
-def variance_entries(layout: Layout) -> dict[tuple[str, str], tuple[str, int, int]]:
-    """By factor and name, each free variance or correlation's matrix, row and column."""
-    factors = [factor for factor, members in layout.random.items() for _ in members]
-    kinds = (
-        ("tau", layout.space.tau_entries, factors, layout.all_random),
-        ("psi", layout.space.error_entries, [ERRORS] * len(layout.outcomes), layout.outcomes),
-    )
-    entries = {}
-    for matrix, pairs, owners, members in kinds:
-        for a, b in sorted(
-            pairs.T.tolist(), key=lambda p: (owners.index(owners[p[0]]), p[0] != p[1])
-        ):
-            name = members[a].name if a == b else f"{members[b].name} ~~ {members[a].name}"
-            entries[owners[a], name] = (matrix, a, b)
-    return entries
+def variance_labels(table: ParameterTable) -> dict[tuple[str, str], int]:
+    """By factor and name, each free variance's or covariance's place in the table."""
+    return {(row.factor or ERRORS, row.label): i for i, row in table.free_variances.items()}
 
 
 def correlations(cov: Array) -> Array:
@@ -36,21 +24,22 @@ def correlations(cov: Array) -> Array:
 
 
 def variance_intervals(fit: Fit, alpha: float) -> dict[tuple[str, str], tuple[Any, ...]]:
-    """For each of `variance_entries`, its estimate and its lower and upper limits."""
+    """For each of `variance_labels`, its estimate and its lower and upper limits."""
     layout, rows = fit.design.layout, dict[tuple[str, str], tuple[Any, ...]]()
-    for label, (matrix, a, b) in variance_entries(layout).items():
-        cov, shifts = getattr(fit.estimates, matrix), getattr(fit.sampling.expected, matrix)
-        if a != b:
-            bound = np.sqrt(cov[a, a] * cov[b, b])
-            limits = correlation_intervals(cov, shifts, np.array([[a], [b]]), alpha)[:, 0]
-            estimate = np.clip(cov[a, b] / bound, -1, 1) if bound > 0 else np.nan
-            rows[label] = (estimate, np.fmin(limits[0], estimate), np.fmax(limits[1], estimate))
+    table, values, sampling = fit.estimates.table, fit.estimates.values, fit.sampling
+    estimates, errors = table.with_correlations(values), sampling.variance_errors
+    for label, place in variance_labels(table).items():
+        row, estimate = table.rows[place], estimates[place]
+        if row.place[0] != row.place[1]:
+            three = [*table.variances_of(row), place]
+            lower, upper = correlation_interval(values[three], sampling.expected_root[three], alpha)
+            rows[label] = estimate, np.fmin(lower, estimate), np.fmax(upper, estimate)
             continue
         freedom = 0
-        if matrix == "tau":
-            regressor = layout.all_random[a]
-            own = layout.params_at(label[0], regressor.equation, regressor.within)
-            freedom = len(fit.design.levels[label[0]].sizes) - len(own)
-        error = np.linalg.norm(shifts[:, a, a], axis=0)
-        rows[label] = cov[a, a], *variance_interval(cov[a, a], error, np.array(freedom), alpha)
+        if row.factor is not None:
+            regressor = layout.all_random[row.place[0]]
+            own = layout.params_at(row.factor, regressor.equation, regressor.within)
+            freedom = len(fit.design.levels[row.factor].sizes) - layout.count_free(own)
+        limits = variance_interval(estimate, errors[place], np.array(freedom), alpha)
+        rows[label] = estimate, *limits
     return rows

@@ -1,6 +1,6 @@
 """How the groups of a two-level fit differ in their coefficients and in their errors."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
@@ -42,7 +42,9 @@ def chi_square_tests(fit: Fit) -> list[VarianceTest]:
     absorbed = np.isin(owners, [rows[regressor.key] for regressor in layout.all_random])
     for row, regressor in enumerate(layout.all_random):
         k = regressor.equation
-        estimated_within = np.count_nonzero(~absorbed[layout.params_of(k)])
+        estimated_within = layout.parameters.count_free(
+            [p for p in layout.params_of(k) if not absorbed[p]]
+        )
         spare = reduced.observations[k] - fits.rank[k].sum() - estimated_within
         tests.append(
             variance_test(
@@ -63,8 +65,7 @@ def likelihood_ratio_tests(fit: Fit, factor: str) -> list[VarianceTest]:
         dropped, statistic = (factor, layout.all_random[row]), 0.0
         if (variance := fit.estimates.tau[row, row]) > 0:
             fewer = keep_random(layout, lambda *member, dropped=dropped: member != dropped)
-            kept = np.delete(np.arange(len(layout.all_random)), row)
-            start = replace(fit.estimates, tau=fit.estimates.tau[np.ix_(kept, kept)])
+            start = fit.estimates.as_start(fewer.parameters)
             options = fit.options.for_refit(quadrature=fit.nodes)
             llf = estimate(design.with_layout(fewer), options, start).trace[-1]
             statistic = max(2 * (fit.estimates.trace[-1] - llf), 0.0)

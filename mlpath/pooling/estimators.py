@@ -15,11 +15,13 @@ from mlpath.fitting.record import Fit
 from mlpath.inference.variance_tests import own_regressions
 from mlpath.pooling import row_regressions
 from mlpath.pooling.least_squares import LeastSquares, OwnCoefficient, common_fit, second_stage
+from mlpath.specification import needs
 
 
 def common_fits(design: Design, clustered: bool) -> tuple[LeastSquares, LeastSquares]:
     """γ from one regression on all rows, without and with a dummy for each group."""
     layout = design.layout
+    needs.POOLING.require(needs.traits(layout))
     problem = (
         prepare(layout, design.complete_summary, None, True) if layout.moments_suffice else None
     )
@@ -61,6 +63,7 @@ def separate_fits(design: Design, robust: bool) -> tuple[LeastSquares, LeastSqua
 def by_group(fit: Fit) -> dict[str, Array]:
     """The (n, J) values of each group's level-1 coefficients under each estimator."""
     design, layout = fit.design, fit.design.layout
+    needs.POOLING.require(needs.traits(layout))
     count, own = len(layout.coefficients), _own_estimates(design)
     _, owners, columns = fit.between_design(layout.groups)
     factor, posterior = np.ones(own.estimate.shape), fit.effects[layout.groups].cov

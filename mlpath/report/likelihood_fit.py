@@ -145,13 +145,14 @@ def _correlation_tables(fit: Fit, factor: str) -> list[Table]:
 
 
 def _error_tables(fit: Fit) -> list[Table]:
-    layout, psi = fit.design.layout, fit.estimates.psi
-    errors = np.linalg.norm(fit.sampling.expected.psi, axis=0)
-    names, rows = [outcome.name for outcome in layout.outcomes], []
-    for k, j in layout.space.errors:
-        name, scale = f"{names[j]} ~~ {names[k]}", np.sqrt(psi[k, k] * psi[j, j])
-        other = (number(scale**0.5), "") if k == j else ("", fixed(psi[k, j] / scale, 3))
-        rows.append((names[k] if k == j else name, number(psi[k, j]), number(errors[k, j]), *other))
+    layout, table, values = fit.design.layout, fit.estimates.table, fit.estimates.values
+    errors, scaled, rows = fit.sampling.variance_errors, table.with_correlations(values), []
+    for place, row in table.free_variances.items():
+        cells = row.label, number(values[place]), number(errors[place])
+        if row.role == "error_variance":
+            rows.append((*cells, number(values[place] ** 0.5), ""))
+        elif row.role == "error_covariance":
+            rows.append((*cells, "", fixed(scaled[place], 3)))
     title = "Error variances" + " and covariances" * bool(layout.error_pairs)
     header = ("", "estimate", "se", "sd", "correlation")
     return [_without_empty_columns(title, header, rows)] if rows else []

@@ -75,7 +75,7 @@ class Bootstrap:
     @property
     def variances(self) -> pd.DataFrame:
         """The variances and correlations, one row per replicate."""
-        return bootstrap.variance_replicates(self._fit.design.layout, self._of(self._fit))
+        return bootstrap.variance_replicates(self._of(self._fit))
 
     @property
     def bse(self) -> pd.Series:
@@ -108,9 +108,7 @@ class Bootstrap:
         """
         require_alpha(alpha)
         draws = self.variances
-        estimate = bootstrap.variance_replicates(
-            self._fit.design.layout, [self._fit.estimates]
-        ).to_numpy()[0]
+        estimate = bootstrap.variance_replicates([self._fit.estimates]).to_numpy()[0]
         block = bootstrap.percentiles(estimate, draws.to_numpy(), alpha)
         return pd.DataFrame(block[:, :-1], draws.columns, COLUMNS[:-2])
 

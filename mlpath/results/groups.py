@@ -71,8 +71,8 @@ class FactorResults:
     def bse_re(self) -> pd.DataFrame:
         """The standard errors of τ, from the expected information as in HLM2."""
         rows = self._fit.design.layout.rows_of(self.name)
-        shifts = self._fit.sampling.expected.tau[:, rows, rows]
-        return square(np.linalg.norm(shifts, axis=0), self._names)
+        sampling = self._fit.sampling
+        return square(sampling.table.tau(sampling.variance_errors)[rows, rows], self._names)
 
     @property
     def random_effects(self) -> pd.DataFrame:
@@ -149,5 +149,5 @@ class Groups(ResultsBase):
     def bse_resid_var(self) -> pd.Series:
         """The standard errors of `resid_var`, from the expected information as in HLM2."""
         places, names = self._with_errors
-        shifts = self._fit.sampling.expected.psi[:, places, places]
-        return pd.Series(np.linalg.norm(shifts, axis=0), names)
+        sampling = self._fit.sampling
+        return pd.Series(sampling.table.psi(sampling.variance_errors)[places, places], names)

@@ -14,14 +14,16 @@ from mlpath.arrays import Array
 from mlpath.errors import FormulaError, suggestion
 from mlpath.formula.names import find, loose, spellings
 from mlpath.formula.text import statements
+from mlpath.specification import needs
 from mlpath.specification.constraints import Constraint, solve
 from mlpath.specification.layout import Layout
 
 
 def with_constraints(layout: Layout, given: Any) -> Layout:
     """The layout under the constraints of `from_formula`, which may stand one to a line."""
-    given = statements(given, "constraints") if isinstance(given, str) else given
-    if isinstance(given, list | tuple | dict) and not given:
+    if isinstance(given, str):
+        given = ", ".join(line.rstrip(",") for line in statements(given, "constraints"))
+    if isinstance(given, str | list | tuple | dict) and not given:
         return layout
     names = CoefficientNames(layout)
     constraints = tuple(
@@ -29,7 +31,13 @@ def with_constraints(layout: Layout, given: Any) -> Layout:
         for row, value in zip(*(part.tolist() for part in names.linear(given)), strict=True)
     )
     solve(constraints, names.labels, strict=True)
-    return replace(layout, constraints=constraints)
+    layout = replace(layout, constraints=constraints)
+    equation_of = {regressor.name: regressor.equation for regressor in layout.params}
+    for row in layout.parameters.coefficients:
+        tied = {equation_of[label] for label in (row.label, *dict(row.equals))}
+        if len(tied) > 1 and not tied <= set(layout.individual):
+            needs.GROUP_LEVEL_CONSTRAINT.require(needs.traits(layout))
+    return layout
 
 
 class CoefficientNames:

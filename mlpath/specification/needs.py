@@ -25,6 +25,7 @@ class Need(Enum):
     INNERMOST = "`groups` to be nested in every other factor"
     ESTIMATED_ERRORS = "estimated error variances"
     INDEPENDENT_ERRORS = "equations with independent errors"
+    UNCONSTRAINED = "a model without `constraints`"
     NO_LAG = "a model without lags"
     ROWS = "the individual rows"
     MOMENTS = "the individual rows or the groups' moments"
@@ -56,6 +57,7 @@ def traits(layout: Layout) -> Traits:
         Need.ONE_FACTOR: len(layout.random) == 1,
         Need.ESTIMATED_ERRORS: not any(outcome.known for outcome in outcomes),
         Need.INDEPENDENT_ERRORS: not layout.error_pairs,
+        Need.UNCONSTRAINED: not layout.constraints,
     }
 
 
@@ -141,6 +143,14 @@ ERROR_LINK = _operation(
         "Remove any such line, and pass `error_cov='diagonal'`.",
     ),
 )
+_APART = "Otherwise a group-level equation is fitted apart."
+_TEST_IT = "Leave that constraint out, and test it with `t_test()`."
+GROUP_LEVEL_CONSTRAINT = _operation(
+    _BUILDING,
+    "A constraint that joins a group-level equation to another",
+    (Need.GAUSSIAN, _APART, _TEST_IT),
+    (Need.ONE_FACTOR, _APART, _TEST_IT),
+)
 DASK = _operation(
     _BUILDING,
     "A Dask DataFrame",
@@ -199,6 +209,7 @@ MAXIMUM_ENTROPY = _operation(
     (Need.INDEPENDENT_ERRORS, "It estimates no error covariances (`~~`).", _FIT),
     (Need.ESTIMATED_ERRORS, "Its errors have supports, and no use for `known_variance`.", _FIT),
     (Need.LEVEL_1, "It has no supports for the errors of a group-level equation.", _FIT),
+    (Need.UNCONSTRAINED, "Each coefficient has a support of its own.", _FIT),
 )
 
 OWN_REGRESSIONS = _operation(
@@ -208,6 +219,15 @@ OWN_REGRESSIONS = _operation(
         Need.GAUSSIAN,
         "It fits each group by least squares.",
         "`compare_pooling(by_group=True)` fits each group in the equation's own family.",
+    ),
+)
+POOLING = _operation(
+    _RESULTS,
+    "`compare_pooling()`, or its plot,",
+    (
+        Need.UNCONSTRAINED,
+        "Its regressions leave every coefficient free.",
+        "Fit the model without them.",
     ),
 )
 HOMOGENEITY = _operation(

@@ -5,7 +5,7 @@ covariance are in the order of its rows.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -155,6 +155,23 @@ class ParameterTable:
             rows, columns = np.nonzero((places >= 0) & np.tri(len(places), dtype=bool))
             values[..., places[rows, columns]] = matrix[..., rows, columns]
         return values
+
+    def variances_of(self, row: Parameter) -> Array:
+        """The places of the two variances that a covariance joins."""
+        return np.diag(self.psi_places if row.factor is None else self.tau_places)[list(row.place)]
+
+    def with_correlations(self, values: Array) -> Array:
+        """The values with each covariance as a correlation; missing where a variance is zero."""
+        values = values.copy()
+        for place, row in enumerate(self.rows):
+            if row.role in ("covariance", "error_covariance"):
+                bound = np.sqrt(values[..., self.variances_of(row)].prod(axis=-1))
+                ratio = values[..., place] / np.where(bound > 0, bound, np.nan)
+                values[..., place] = np.clip(ratio, -1, 1)
+        return values
+
+    def without_variances(self) -> "ParameterTable":
+        return replace(self, rows=self.coefficients)
 
     def places_of(self, other: "ParameterTable") -> Array:
         """Where each parameter of a model with no more of them stands in this table."""

@@ -2,6 +2,7 @@
 
 from mlpath.errors import DataError
 from mlpath.families import FAMILIES, Family
+from mlpath.specification.constraints import Constraint
 from mlpath.specification.layout import CentredInteraction, Layout, Outcome, Regressor, Stored
 from mlpath.storage.values import Record
 
@@ -24,6 +25,10 @@ def write_model(layout: Layout) -> Record:
                 constant_within=list(layout.levels[name]),
             )
             for name, (text, reduced) in layout.sources.items()
+        ],
+        constraints=[
+            Record(coefficients=list(c.weights), weights=list(c.weights.values()), value=c.value)
+            for c in layout.constraints
         ],
         dummies=list(layout.dummies),
         made_from_outcomes=[
@@ -53,6 +58,10 @@ def read_model(record: Record) -> Layout:
             for each in record["made_from_outcomes"]
         },
         notes=tuple(record["notes"]),
+        constraints=tuple(
+            Constraint(dict(zip(c["coefficients"], c["weights"], strict=True)), c["value"])
+            for c in record["constraints"]
+        ),
     )
 
 

@@ -15,6 +15,7 @@ from mlpath.gme.supports import Supports
 from mlpath.optimise.objective import Posterior
 from mlpath.storage import estimates
 from mlpath.storage.design import read_design, write_design
+from mlpath.storage.parameters import read_parameters, write_parameters
 from mlpath.storage.values import Record
 
 _UNKNOWNS = ("coefficients", "random_effects", "errors")
@@ -25,7 +26,7 @@ def to_record(fit: Fit) -> Record:
     return Record(
         design,
         estimation=estimates.write_estimation(fit),
-        parameters=estimates.write_parameters(fit, design["model"]),
+        parameters=write_parameters(fit.estimates.values, fit.sampling),
         degrees_of_freedom=estimates.write_freedom(fit.freedom),
         empirical_bayes=[
             Record(factor=factor, means=each.mean, covariances=each.cov)
@@ -42,12 +43,13 @@ def to_record(fit: Fit) -> Record:
 
 
 def from_record(record: Record, namespace: Mapping[str, Any]) -> Fit:
-    estimation = record["estimation"]
+    estimation, design = record["estimation"], read_design(record, namespace)
+    values, sampling = read_parameters(record["parameters"], design.layout)
     return Fit(
-        design=read_design(record, namespace),
+        design=design,
         options=estimates.read_options(estimation),
-        estimates=estimates.read_estimates(record["parameters"], estimation),
-        sampling=estimates.read_sampling(record["parameters"]),
+        estimates=estimates.read_estimates(estimation, sampling.table, values),
+        sampling=sampling,
         freedom=estimates.read_freedom(record["degrees_of_freedom"]),
         nodes=estimation["quadrature_nodes"],
         nodes_capped=estimation["quadrature_unconfirmed"],

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from mlpath.fitting.estimates import ParameterCovariance
 from mlpath.formula.system import parse_system
 from mlpath.storage.data import write_by_product
 from mlpath.storage.estimates import FREEDOM_ARRAYS
 from mlpath.storage.formulas import write_expression, write_system
-from mlpath.storage.model import write_product
-from mlpath.storage.parameters import directions, joint_covariance, parameter_table, to_vector
+from mlpath.storage.model import read_model, write_product
+from mlpath.storage.parameters import write_parameters
 from mlpath.storage.values import Record
 
 Old = Mapping[str, Any]
@@ -165,6 +166,7 @@ def _model(layout: Old) -> Record:
             )
             for name, (text, reduced) in layout["sources"].items()
         ],
+        constraints=[],
         dummies=[],
         made_from_outcomes=[],
         notes=list(layout["notes"]),
@@ -193,19 +195,20 @@ def _estimation(old: Old) -> Record:
 
 
 def _parameters(model: Record, found: Old, sampling: Old) -> Record:
-    table = parameter_table(model, with_variances=bool(found["psi"].size))
+    """Version 1 held the variances' covariance as changes in τ and Ψ along some directions."""
+    table = read_model(model).parameters
+    table, size = table if found["psi"].size else table.without_variances(), len(found["gamma"])
     observed, expected = (
-        directions(table, sampling[kind]["tau"], sampling[kind]["psi"])
-        for kind in ("observed", "expected")
+        table.vector(np.zeros((len(each["tau"]), size)), each["tau"], each["psi"])
+        for each in (sampling["observed"], sampling["expected"])
     )
-    return Record(
-        table=table,
-        estimates=to_vector(table, found["gamma"], found["tau"], found["psi"]),
-        covariance=joint_covariance(
-            table, sampling["cov"], observed, sampling["cross"], sampling["spread"]
-        ),
-        expected_covariance_root=expected.T,
-        gls_covariance_root=sampling["gls_root"],
+    joint = observed.T @ sampling["spread"] @ observed
+    joint[:size] = sampling["cross"] @ observed
+    joint[:, :size] = joint[:size].T
+    joint[:size, :size] = sampling["cov"]
+    return write_parameters(
+        table.vector(found["gamma"], found["tau"], found["psi"]),
+        ParameterCovariance(table, joint, expected.T, sampling["gls_root"]),
     )
 
 
