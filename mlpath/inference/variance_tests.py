@@ -128,8 +128,8 @@ def homogeneity_tests(fit: Fit) -> dict[str, tuple[float, ...]]:
 
 
 def _fits_at(design: Design, gamma: Array) -> GroupFits:
-    reduced, scaling = design.problem.reduced, design.problem.scaling
-    return fit_groups(reduced, scaling, scaling.standardised(gamma - scaling.offset))
+    scaling = design.problem.scaling
+    return fit_groups(design.problem, scaling.standardised(gamma - scaling.offset))
 
 
 def own_regressions(design: Design) -> tuple[Array, GroupFits]:

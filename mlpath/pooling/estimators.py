@@ -29,7 +29,7 @@ def common_fits(design: Design, clustered: bool) -> tuple[LeastSquares, LeastSqu
     def regression(k: int, dummies: bool) -> LeastSquares:
         if problem is None:
             return row_regressions.common_fit(design, k, dummies, clustered)
-        return common_fit(problem.reduced, problem.scaling, k, dummies, clustered)
+        return common_fit(problem, k, dummies, clustered)
 
     pooled, within = (LeastSquares.missing(len(layout.params)) for _ in range(2))
     for k, outcome in enumerate(layout.outcomes):

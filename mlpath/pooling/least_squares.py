@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mlpath.arrays import Array
-from mlpath.likelihood.moments.reduction import Reduced
-from mlpath.likelihood.scaling import Scaling
+from mlpath.design.problem import Problem
 from mlpath.pooling.regressions import clustered_variance
 
 
@@ -59,13 +58,12 @@ class OwnCoefficient:
     clusters: Clusters | None = None
 
 
-def common_fit(
-    reduced: Reduced, scaling: Scaling, k: int, without_means: bool, clustered: bool
-) -> LeastSquares:
+def common_fit(problem: Problem, k: int, without_means: bool, clustered: bool) -> LeastSquares:
     """One regression for all groups, from equation k of a completely reduced system.
 
     `without_means` drops each group's first pseudo-observation, as a dummy for the group would.
     """
+    reduced, scaling = problem.reduced, problem.scaling
     places = reduced.fold[reduced.column_equation == k].argmax(axis=1)
     rows = np.flatnonzero((reduced.row_equation == k) & (reduced.row_slot >= without_means))
     columns, count = reduced.fixed[rows[:, None], places], reduced.observations[k]

@@ -189,8 +189,6 @@ class Layout:
         """Whether each group's count, means and cross-products are sufficient statistics."""
         return self.gaussian and len(self.random) == 1
 
-    two_level = moments_suffice
-
     @property
     def fits_by_group(self) -> bool:
         """Whether a group can have its own least squares fit of the random coefficients."""
