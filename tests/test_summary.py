@@ -201,3 +201,32 @@ def test_standard_errors_are_never_called_errors(data, options):
     text = " ".join(build(data).fit(**options).summary().as_text().split())
     assert "standard errors" in text
     assert not re.search(r"(?<!standard )errors", text, re.IGNORECASE)
+
+
+def between_rows(result):
+    tables = result.summary().tables
+    return [row for table in tables if table.title == "Paths between groups" for row in table.rows]
+
+
+def test_a_group_level_causes_indirect_effect_is_a_times_the_path_between_groups(data):
+    result = fit(data, ["m ~ w + (1 | g)", "y ~ m + w + (1 | g)"])
+    ((name, within, between, se, pvalue),) = between_rows(result)
+    assert (name, within) == ("m->y", number(result.params["m->y"]))
+    indirect = result.effects("w", "y").loc["indirect", "estimate"]
+    assert result.params["w->m"] * float(between) == pytest.approx(indirect, abs=1e-4)
+    expected = result.contextual_effects("m", "y").loc["between"]
+    assert (se, pvalue) == (number(expected["se"]), probability(expected["pvalue"]))
+    summary = result.summary()
+    assert [table.title for table in summary.tables[1:3]] == [
+        "Equation for y",
+        "Paths between groups",
+    ]
+    assert any("group-level cause" in note for note in summary.document.notes)
+
+
+def test_paths_between_groups_name_one_of_several_factors_and_need_a_group_level_cause(data):
+    nested = ["m ~ w + (1 | district) + (1 | g)", "y ~ m + w + (1 | district) + (1 | g)"]
+    assert [row[0] for row in between_rows(fit(data, nested))] == ["m->y (g)"]
+    plain = fit(data, FIXED_PATHS)
+    assert between_rows(plain) == []
+    assert "group-level cause" not in " ".join(plain.summary().document.notes)

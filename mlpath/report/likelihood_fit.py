@@ -5,6 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
+from mlpath.effects.contextual import between_paths
 from mlpath.fitting import Fit
 from mlpath.fitting.search import SANDWICHES
 from mlpath.inference.criteria import Criteria
@@ -34,7 +35,7 @@ _FEW_GROUPS = 10
 
 
 def summarise(fit: Fit) -> Document:
-    design, tables = fit.design, equation_tables(fit)
+    design, tables = fit.design, [*equation_tables(fit), *_between_tables(fit)]
     for factor, random in design.layout.random.items():
         tables += [_variance_table(fit, factor)] if random else []
         tables += _correlation_tables(fit, factor)
@@ -100,6 +101,20 @@ def _integration(fit: Fit) -> str:
     if nested:
         return f"adaptive Gauss-Hermite quadrature, {nodes} nodes per dimension"
     return f"expectation propagation, corrected by quadrature with {nodes} nodes per dimension"
+
+
+def _between_tables(fit: Fit) -> list[Table]:
+    several = len(fit.design.layout.random) > 1
+    rows = [
+        (
+            f"{path.source}->{path.target}" + f" ({path.factor})" * several,
+            *map(number, (path.within, path.between, path.se)),
+            probability(path.pvalue),
+        )
+        for path in between_paths(fit)
+    ]
+    header = ("", "within", "between", "se", "p")
+    return [Table("Paths between groups", header, rows)] if rows else []
 
 
 def _variance_table(fit: Fit, factor: str) -> Table:
@@ -173,6 +188,11 @@ def _notes(fit: Fit) -> Iterator[str]:
         yield (
             "An average is a coefficient's mean over groups. The indented row with its name "
             "is its value where the group-level predictors are zero."
+        )
+    if between_paths(fit):
+        yield (
+            "The effect of a group-level cause takes the path between groups, which se and p "
+            "test. Multiply the cause's path to the mediator by that one, not by the one within."
         )
     if fit.nodes_capped and fit.estimates.converged:
         yield "No finer grid confirmed the quadrature. Fit the model again to check it."
