@@ -1,6 +1,9 @@
 """Cluster-robust errors beyond two Gaussian levels, against dense formulas and clubSandwich."""
 
+import tracemalloc
+
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
@@ -190,3 +193,35 @@ def test_effects_outlast_the_rows(cov_type, saved, formula, tmp_path):
         result.remove_data()
     found, expected = (each.effects("x", "y", seed=0) for each in (result, kept))
     assert_close(found, expected, 1e-6)
+
+
+@both_sandwiches
+@pytest.mark.parametrize(("outcome", "family"), [("y", "gaussian"), ("event", "logit")])
+def test_equal_paths_are_the_path_of_the_predictors_sum(cov_type, outcome, family):
+    data, rest = three_level_data(schools=20), "w + (1 | school/room)"
+    equal = f"x->{outcome} = z->{outcome}"
+    found, expected = (
+        model.fit(cov_type=cov_type)
+        for model in (
+            build(data, f"{outcome} ~ x + z + {rest}", None, family=family, constraints=equal),
+            build(data.eval("x = x + z"), f"{outcome} ~ x + {rest}", None, family=family),
+        )
+    )
+    names = expected.params.index
+    assert_close(found.cov_params().loc[names, names], expected.cov_params(), 1e-4)
+    assert_close(found.df_coef[names], expected.df_coef, 1e-4)
+
+
+def test_the_memory_of_cr2_is_in_proportion_to_the_size_of_the_clusters():
+    def peak(rows):
+        room = np.arange(rows) // 4
+        x, y = np.random.default_rng(0).normal(size=(2, rows))
+        data = pd.DataFrame({"room": room, "school": room % 4, "x": x, "y": y + np.sin(room)})
+        model = build(data, "y ~ x + (1 | room) + (1 | school)", None)
+        tracemalloc.start()
+        model.fit(cov_type="CR2")
+        size = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return size
+
+    assert peak(16_000) < 5 * peak(4_000)
