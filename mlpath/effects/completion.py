@@ -15,6 +15,7 @@ from mlpath.design.stored_columns import copy_of
 from mlpath.errors import DataError, FormulaError
 from mlpath.fitting import Fit, fit
 from mlpath.fitting.record import WITHIN
+from mlpath.specification import needs
 from mlpath.specification.layout import Interaction, Regressor
 
 AS_FITTED = "level='fitted' multiplies the paths as they were fitted."
@@ -60,9 +61,8 @@ def refit(given: Fit, question: str, revision: Revision, revise: Callable[[], No
     """The fit of a revision once `revise` has made it, kept under the question's name."""
     if question not in given.memo.refits:
         if not given.design.has_moments:
-            raise DataError(
-                f"This effect needs a larger model, but {given.design.without_rows}. {AS_FITTED}"
-            )
+            subject = f"{given.design.without_rows}, and this effect"
+            raise needs.LARGER_MODEL.refusal(needs.Need.MOMENTS, subject)
         revise()
         given.memo.refits[question] = (
             _fitted(given, revision.finish()) if revision.changed else None

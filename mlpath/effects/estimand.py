@@ -96,7 +96,7 @@ def tabulate(estimand: Estimand, alpha: float, seed: Seed) -> Array:
     steps = estimand.step * np.eye(sampler.dimensions)
     up, down = np.split(estimand.values(sampler.at(np.vstack([steps, -steps]))), 2)
     error = np.linalg.norm(up - down, axis=0) / (2 * estimand.step)
-    lower, upper, pvalue = np.zeros((3, len(estimate)))
+    lower, upper, pvalue = np.tile(estimate, (3, 1))
     if any(contrast is None for contrast in estimand.contrasts):
         draws = estimand.values(sampler.at(even_normals(estimand.draws, sampler.dimensions, seed)))
         lower, upper, pvalue = percentile_interval(draws, estimand.freedom, alpha)
