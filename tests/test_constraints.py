@@ -4,11 +4,13 @@ from functools import cache
 
 import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
-from scipy import linalg, special, stats
+from scipy import linalg, optimize, special, stats
+from statsmodels.tools.numdiff import approx_hess
 
 import mlpath
 from mlpath import FormulaError
@@ -159,6 +161,13 @@ def test_equal_paths_are_the_path_of_a_sum(name):
         assert_allclose(read(equal), read(summed), rtol=2e-3, atol=2e-4)
 
 
+@pytest.mark.parametrize("cov_type", ["CR0", "CR2"])
+@pytest.mark.parametrize("name", [name for name in KINDS if "crossed" not in name])
+def test_robust_errors_see_one_path(name, cov_type):
+    equal, summed = (each.model.fit(cov_type=cov_type) for each in equal_and_summed(name))
+    assert_equal_paths(equal, summed, KINDS[name][0])
+
+
 @pytest.mark.parametrize("ddf", ["satterthwaite", "hlm", "normal"])
 @pytest.mark.parametrize("name", ["two levels", "nested", "logit"])
 def test_every_rule_for_degrees_of_freedom_sees_one_path(name, ddf):
@@ -257,6 +266,62 @@ def test_a_fixed_path_is_an_offset_of_a_count():
     assert_allclose([result.llf, result.aic], [glm.llf, glm.aic], rtol=1e-9)
 
 
+def test_a_tie_between_families_is_the_optimum_of_the_summed_likelihoods():
+    data = sample()
+    formulas, family = ["count ~ a + (0 | g)", "event ~ b + (0 | g)"], {"count": "poisson"}
+    result = fit(
+        data, formulas, family=family | {"event": "logit"}, constraints="a->count = b->event"
+    )
+
+    def minus_llf(free):
+        counts = stats.poisson.logpmf(data["count"], np.exp(free[0] + free[1] * data["a"]))
+        events = stats.bernoulli.logpmf(data["event"], special.expit(free[2] + free[1] * data["b"]))
+        return -counts.sum() - events.sum()
+
+    best = optimize.minimize(minus_llf, np.zeros(3))
+    assert result.llf == pytest.approx(-best.fun, abs=1e-7)
+    assert_allclose(result.params, best.x[[0, 1, 2, 1]], atol=1e-5)
+    errors = np.sqrt(np.diag(np.linalg.inv(approx_hess(best.x, minus_llf))))
+    assert_allclose(result.bse, errors[[0, 1, 2, 1]], rtol=1e-4)
+
+
+def test_the_fit_is_lavaans():
+    """lavaan 0.7-2, with cluster = "school" and this model:
+
+    level: 1; ses ~ a*minority + female; mathach ~ 2*ses + b*minority + female; b == 6*a
+    level: 2; ses ~~ ses; mathach ~ 2*ses
+    """
+    result = build(
+        mlpath.datasets.load_hsb()[0],
+        [
+            "ses ~ minority + female + (1 | school)",
+            "mathach ~ ses + minority + female + (1 | school)",
+        ],
+        "school",
+        path_cov="diagonal",
+        constraints="ses->mathach = 2, minority->mathach = 6 * minority->ses",
+    ).fit(reml=False, ddf="normal")
+    assert (result.llf, result.df_modelwc) == (pytest.approx(-30594.48725, abs=1e-4), 9)
+    estimates = [0.149678, -0.401727, -0.086281, 13.964214, 2, -2.410365, -1.234090]
+    assert_allclose(result.params, estimates, atol=1e-4)
+    errors = [0.031066, 0.019115, 0.018182, 0.193592, 0, 0.114688, 0.162811]
+    assert_allclose(result.bse, errors, atol=2e-6)
+
+
+def test_intervals_of_equal_paths_cover_the_truth():
+    generators = np.random.default_rng(5).spawn(200)
+    formulas, scores = ["m ~ x + (x | g)", "y ~ m + (m | g)"], []
+    for rng in generators:
+        g, (x, first, second) = np.repeat(np.arange(25), 8), rng.normal(size=(3, 200))
+        u = 0.4 * rng.normal(size=(4, 25))[:, g]
+        m = u[0] + (0.4 + u[1]) * x + first
+        data = pd.DataFrame({"g": g, "x": x, "m": m, "y": u[2] + (0.4 + u[3]) * m + second})
+        test = fit(data, formulas, constraints="x->m = m->y").t_test("m->y = 0.4")
+        scores.append(float(test.pvalue))
+    assert 0.92 <= np.mean(np.array(scores) > 0.05) <= 0.985
+    assert stats.kstest(scores, "uniform").pvalue > 0.01
+
+
 @pytest.mark.parametrize("name", ["two levels", "nested", "logit"])
 def test_every_coefficient_may_be_fixed(name):
     free = kind(name, "a").fit(reml=False)
@@ -311,6 +376,17 @@ def test_effects_follow_the_constraints_into_their_refits():
     assert np.isnan(table.loc["direct", "pvalue"])
     assert table.loc["indirect", "estimate"] == pytest.approx(path["estimate"] ** 2, rel=1e-6)
     assert table.loc["indirect", "se"] == pytest.approx(2 * path["estimate"] * path["se"], rel=1e-4)
+
+
+def test_a_refit_that_recentres_frees_the_intercept_and_keeps_the_paths():
+    def between(constraints):
+        formulas = ["m ~ x + w + (1 | g)", "y ~ m + x + (1 | g)"]
+        result = fit(sample(), formulas, center="group", constraints=constraints)
+        return result.effects("w", "y", level="between")
+
+    paths = "x->m = m->y"
+    assert_allclose(between(f"{paths}, Intercept->y = 2.5"), between(paths), atol=1e-6)
+    assert not np.allclose(between(paths), between(None), atol=1e-3)
 
 
 def test_equal_cross_lags_keep_the_terms_that_lags_bring():

@@ -21,7 +21,10 @@ _FROM_R = {
     "c": "R's c(1, 2) is [1, 2].",
     "s": "For mgcv's s(), choose the spline's size, as in ns(x, 4).",
     "sqrt": "NumPy's is np.sqrt().",
-    "offset": "Offsets are not supported; a Gaussian outcome can be written I(y - offset).",
+    "offset": (
+        "Write an offset z as a term outside the bars, and pass constraints='z->y = 1'. A Gaussian "
+        "outcome can also be written I(y - offset)."
+    ),
 }
 
 
