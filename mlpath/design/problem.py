@@ -135,7 +135,7 @@ def pieces_in(products: Iterable[CentredInteraction]) -> set[str]:
 
 def group_pieces(layout: Layout) -> list[str]:
     names = [piece for r in (*layout.params, *layout.all_random) for piece in r.between]
-    return list(dict.fromkeys(names + [o.name for o in layout.outcomes if o.group_level]))
+    return list(dict.fromkeys(names + [layout.outcomes[k].name for k in layout.among_groups]))
 
 
 def read_rows(
@@ -215,7 +215,7 @@ def standardised(
         system, scaling = _constrained(layout, *reduced)
     else:
         assert columns is not None
-        together = len(layout.individual) == len(layout.outcomes)
+        together = not layout.among_groups
         system, scaling = (row_system if together else _in_parts)(layout, summary.centres, columns)
     return Problem(system, scaling.with_weights(summary.log_weights))
 
@@ -232,9 +232,8 @@ def _in_parts(
     layout: Layout, centres: Centres, columns: Columns
 ) -> tuple[IndependentSystems, Scaling]:
     """The level-1 equations on the rows, and each group-level one on its own units."""
-    count = len(layout.individual)
-    runs = [(range(count), columns)] if count else []
-    for k in range(count, len(layout.outcomes)):
+    runs = [(range(len(layout.individual)), columns)] if layout.individual else []
+    for k in layout.among_groups:
         runs.append((range(k, k + 1), unit_columns(layout, k, columns)))
     parts = []
     for equations, own in runs:
@@ -318,12 +317,12 @@ def moment_equations(layout: Layout, summary: SufficientStatistics) -> list[Mome
             own = MomentColumns(
                 np.array([CONSTANT]), (summary.group_values[outcome.name],), (None,)
             )
-            equations.append(MomentEquation(fixed + own, random, ones, np.ones(groups, dtype=int)))
+            weight: Array | None = ones
         else:
             own = describe([Regressor(outcome.name, k, (outcome.name,))])
             weight = None if outcome.deviation else np.sqrt(moments.weight)
-            counts = summary.sizes - outcome.deviation
-            equations.append(MomentEquation(fixed + own, random, weight, counts))
+        counts = outcome.observations(summary.sizes)
+        equations.append(MomentEquation(fixed + own, random, weight, counts))
     return equations
 
 

@@ -34,7 +34,7 @@ from mlpath.terms.evaluator import Evaluator, TransformState
 
 @dataclass(frozen=True)
 class Level:
-    """A grouping factor's levels.
+    """A grouping factor's groups, and the group-level columns in each.
 
     Attributes
     ----------

@@ -134,7 +134,7 @@ def variance_test(
 
 
 def mahalanobis(problem: Problem, fits: GroupFits, point: Evaluation) -> Array:
-    """Each group's Mahalanobis distance of its least squares residuals."""
+    """Each group's Mahalanobis distance of its least squares residuals, all standardised."""
     reduced = problem.reduced
     tau, psi = reduced.space.tau(point.theta), reduced.space.psi(point.theta)
     distances = np.full(reduced.groups, np.nan)

@@ -100,7 +100,10 @@ class Fit:
         return replace(self, estimates=estimates, memo=Memo(), **changes)
 
     def posteriors(self, with_slopes: bool) -> dict[str, Posterior]:
-        """On the data's scale, with any slopes in the basis where C is the identity."""
+        """The random effects' conditional means and covariances, on the data's scale.
+
+        Their slopes in γ, if asked for, are in the basis where γ's covariance is the identity.
+        """
         design, found = self.design, {}
         scaling, space = design.problem.scaling, design.layout.space
         each = zip(design.levels, space.factors, self.point.posteriors(with_slopes), strict=True)

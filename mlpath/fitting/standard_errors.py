@@ -133,16 +133,17 @@ def _kenward_roger(
 
 
 def _hlm_freedom(design: Design) -> Array:
-    """Groups less its γ for a random coefficient; rows less the equation's γ for a fixed one.
+    """HLM2's degrees of freedom: groups less γ for a random coefficient, else rows less γ.
 
     Only free γ count, and one that others are tied to has the fewest of theirs.
     """
     layout, table, freedom = design.layout, design.layout.parameters, []
     for regressor in layout.params:
         k, outcome = regressor.equation, layout.outcomes[regressor.equation]
-        rows = design.nobs - len(design.groups.labels) * outcome.deviation
+        rows = outcome.observations(design.groups.sizes).sum()
         if outcome.group_level:
-            rows = min((len(design.levels[f].labels) for f in layout.constant_in(k)), default=rows)
+            units = (len(design.levels[factor].labels) for factor in layout.constant_in(k))
+            rows = min(units, default=design.nobs)
         candidates = [rows - table.count_free(layout.params_of(k))]
         for factor, members in layout.random.items():
             own = layout.params_at(factor, k, regressor.within)

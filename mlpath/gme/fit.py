@@ -59,7 +59,7 @@ class EntropyFit:
 def fit_entropy(
     design: Design, points: int, bounds: Sequence[Intervals], maxiter: int
 ) -> EntropyFit:
-    """No unknown is shared by two equations, so each one's entropy is maximised alone."""
+    """Generalized maximum entropy, equation by equation, since they share no unknown."""
     _require_supported(design)
     if not (isinstance(points, Integral) and 2 <= points <= _MOST_POINTS):
         raise FormulaError(

@@ -87,7 +87,7 @@ def require_supported(layout: Layout) -> None:
 
 
 def require_spare_groups(layout: Layout, counts: Sequence[int]) -> None:
-    """A random coefficient needs more groups than its between-group model has γ."""
+    """Refuse a random coefficient with no more groups than its between-group model has γ."""
     for (factor, members), count in zip(layout.random.items(), counts, strict=True):
         for regressor in members:
             own = layout.params_at(factor, regressor.equation, regressor.within)

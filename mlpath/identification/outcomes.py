@@ -1,4 +1,4 @@
-"""Outcomes that their predictors give away, or that their family cannot take."""
+"""Refusing outcomes that are fitted exactly, are separated, or lie outside their family's range."""
 
 from dataclasses import replace
 from itertools import product
@@ -23,7 +23,7 @@ _SAME_AS_MEAN = 0.9999
 
 
 def refuse_outcome_means(layout: Layout, summary: SufficientStatistics) -> None:
-    """An outcome's group mean cannot predict a coefficient that covaries with its intercept."""
+    """Refuse an outcome's group mean as predictor of a coefficient that covaries with it."""
     random = layout.random[layout.groups]
     for block in layout.blocks:
         members = [random[row] for row in block if row < len(random)]
@@ -97,7 +97,7 @@ def require_support(design: Design) -> None:
 
 
 def refuse_separation(design: Design) -> None:
-    """Terms that predict an outcome perfectly have no finite estimate."""
+    """Refuse complete or quasi-complete separation, under which γ has no finite estimate."""
     layout = design.layout
     for k, outcome in enumerate(layout.outcomes):
         params = [layout.params[place] for place in layout.params_of(k)]
@@ -136,7 +136,7 @@ def _separation_advice(design: Design, k: int, terms: list[Regressor]) -> str:
 
 
 def refuse_separating_groups(design: Design) -> None:
-    """A binary outcome that the groups predict perfectly, bar one, has no usable variance."""
+    """Refuse a binary outcome that varies within at most one group: τ would be infinite."""
     layout = design.layout
     for factor in design.columns.factors:
         for random in layout.random.get(factor.name, ()):

@@ -1,4 +1,4 @@
-"""Refits on resampled groups, or on outcomes simulated from a fit."""
+"""The cluster bootstrap and the parametric bootstrap."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress

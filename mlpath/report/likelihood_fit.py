@@ -121,7 +121,7 @@ def _variance_table(fit: Fit, factor: str) -> Table:
     layout = fit.design.layout
     variances = np.diag(fit.estimates.tau)[layout.rows_of(factor)]
     by_group, tests = layout.fits_by_group, variance_tests(fit, factor)
-    statistic = ("Q" if layout.outcomes[0].known else "F") if by_group else "LR chi2"
+    statistic = ("Q" if layout.known_variances else "F") if by_group else "LR chi2"
     rows = [
         (
             regressor.name,
@@ -230,7 +230,7 @@ def _variance_notes(fit: Fit) -> Iterator[str]:
             "mixture of chi-squares on df and df - 1."
         )
         return
-    form = "Cochran's Q" if layout.outcomes[0].known else "the F form of HLM2's test"
+    form = "Cochran's Q" if layout.known_variances else "the F form of HLM2's test"
     yield f"A variance's p is from {form}; variance_tests() has HLM2's chi-square too."
     used = zip(layout.all_random, variance_tests(fit, layout.groups), strict=True)
     total = len(fit.design.groups.sizes)

@@ -72,7 +72,7 @@ class Regressor:
 
 @dataclass(frozen=True)
 class Outcome:
-    """An equation's left side, and what the data left of its right.
+    """A compiled equation's outcome, family and kind, and the terms that the data ruled out.
 
     Attributes
     ----------
@@ -132,7 +132,7 @@ class Stored(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """The stacked system's labels.
+    """The compiled model: its equations, their regressors and the patterns of τ and Ψ.
 
     Attributes
     ----------

@@ -55,7 +55,7 @@ def traits(layout: Layout) -> Traits:
         Need.ONE_EQUATION: len(layout.individual) <= 1,
         Need.LEVEL_1: len(layout.individual) == len(outcomes),
         Need.ONE_FACTOR: len(layout.random) == 1,
-        Need.ESTIMATED_ERRORS: not any(outcome.known for outcome in outcomes),
+        Need.ESTIMATED_ERRORS: not layout.known_variances,
         Need.INDEPENDENT_ERRORS: not layout.error_pairs,
         Need.UNCONSTRAINED: not layout.constraints,
     }
