@@ -11,7 +11,7 @@ from mlpath import fitting
 from mlpath.building.build import build_design
 from mlpath.building.dask.passes import build_distributed, header, is_dask
 from mlpath.building.factors import key_columns
-from mlpath.data.tables import Table, read_group_data
+from mlpath.data.tables import InputTable, read_group_data
 from mlpath.design.record import Design
 from mlpath.design.stacked import Matrices, stack
 from mlpath.errors import DataError, FormulaError
@@ -175,7 +175,7 @@ class PathModel:
         ['Intercept->mathach', 'ses->mathach']
         """
         namespace, group_tables = callers_names(context), read_group_data(group_data)
-        table = Table(header(data) if is_dask(data) else data, "data")
+        table = InputTable(header(data) if is_dask(data) else data, "data")
         names = [name for each in (table, *group_tables) for name in each.names]
         refuse_habits(formula, "formula", names, namespace)
         refuse_habits(between, "between", names, namespace)

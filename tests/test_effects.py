@@ -179,7 +179,7 @@ def test_a_level_1_moderator_can_be_fixed(data):
 
 
 def test_each_group_has_its_own_effect(simple):
-    paths, posterior = simple.group_params, simple._fit.effects["g"].cov
+    paths, posterior = simple.group_params, simple._fit.random_effects["g"].cov
     own = simple.group_effects("x", "y", level="fitted")
     assert_allclose(own["indirect"], paths[A] * paths[B] + posterior[1, 3])
     assert_allclose(own["direct"], paths[C])

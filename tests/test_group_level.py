@@ -9,7 +9,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 from mlpath import DataError, PathModel, PathResults, fitting
-from mlpath.specification.layout import Outcome, Regressor
+from mlpath.specification.layout import Kind, Outcome, Regressor
 
 SCHOOLS, CLASSES, AREAS = 24, 90, 15
 NESTED = "(1 | room) + (1 | school)"
@@ -134,14 +134,14 @@ def test_a_derived_layout_needs_no_typed_equation(predictor, factors, data):
     given = PathModel.from_formula(f"y ~ x + z + w + a + {CROSSED}", data).fit()._fit
     layout = given.design.layout
     added = (Regressor("constant", 1, ()), Regressor("slope", 1, (), (predictor,)))
-    outcomes = (*layout.outcomes, Outcome("z", group_level=True))
+    outcomes = (*layout.outcomes, Outcome("z", kind=Kind.GROUP_LEVEL))
     design = given.design.with_layout(
         replace(layout, outcomes=outcomes, params=layout.params + added)
     )
     found = fitting.fit(design, given.options)
     ols = smf.ols(f"z ~ {predictor}", data.groupby(factors).mean()).fit()
     assert_allclose(found.estimates.gamma[-2:], ols.params)
-    assert_allclose(found.sampling.cov[-2:, -2:], ols.cov_params())
+    assert_allclose(found.covariance.cov[-2:, -2:], ols.cov_params())
 
 
 @pytest.mark.parametrize("kind", ["nested", "nested, by school", "nested logit"])

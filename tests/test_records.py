@@ -64,9 +64,9 @@ def test_what_a_design_has_does_not_depend_on_what_was_asked_of_it():
 
 def test_other_estimates_forget_what_followed_from_the_first():
     fit = fitted("two levels")
-    before = fit.effects["g"].mean
+    before = fit.random_effects["g"].mean
     found = fit.estimates
     values = found.table.vector(found.gamma, found.tau / 100, found.psi)
     other = fit.with_estimates(dataclasses.replace(found, values=values))
-    assert np.abs(other.effects["g"].mean).sum() < np.abs(before).sum() / 2
-    assert fit.effects["g"].mean is before
+    assert np.abs(other.random_effects["g"].mean).sum() < np.abs(before).sum() / 2
+    assert fit.random_effects["g"].mean is before

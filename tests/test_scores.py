@@ -75,7 +75,7 @@ def test_from_moments(name, reml):
     def loglikes(at):
         theta = space.pack(scaling.tau(space.tau(at)), scaling.psi(space.psi(at)))
         cov = system.known + np.tensordot(theta, system.patterns, 1)
-        gamma = scaling.offset + scaling.fixed @ at[space.variances :]
+        gamma = scaling.origin + scaling.fixed @ at[space.variances :]
         restricted = dense.C if reml else None
         return np.array(
             [

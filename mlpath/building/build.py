@@ -8,14 +8,15 @@ import pandas as pd
 
 from mlpath.building.deviation import mark_deviation_scores
 from mlpath.building.factors import gather_sources
-from mlpath.building.group_variables import describe_level, gather_cells
+from mlpath.building.group_variables import describe_level, gather_group_variables
 from mlpath.building.names import lags_of, resolve_names
 from mlpath.building.row_wise import find_not_rowwise
 from mlpath.data.panel import Panel
 from mlpath.data.sample import Sample, Sources, choose_sample, outcome_labels
-from mlpath.data.tables import Table
-from mlpath.design.problem import Centres, SufficientStatistics, read_rows
-from mlpath.design.record import Design, row_weights
+from mlpath.data.tables import InputTable
+from mlpath.design.centres import Centres
+from mlpath.design.record import Design, row_precisions
+from mlpath.design.statistics import SufficientStatistics, read_rows
 from mlpath.design.stored_columns import outcome_copies
 from mlpath.errors import DataError, FormulaError
 from mlpath.formula.expressions import Lag
@@ -32,9 +33,9 @@ from mlpath.terms.evaluator import Evaluator
 
 def build_design(
     specification: Specification,
-    data: Table,
+    data: InputTable,
     groups: Any,
-    group_data: Sequence[Table],
+    group_data: Sequence[InputTable],
     namespace: Mapping[str, Any],
 ) -> Design:
     system = specification.system
@@ -69,26 +70,29 @@ def draft_design(
     )
     checks.require_groups(groupings, singletons)
     evaluator = Evaluator(sample, context, groupings)
-    evaluator.memory.statistics.update(statistics or {})
+    evaluator.transforms.group_statistics.update(statistics or {})
     layout, pieces = compile_layout(specification, evaluator, factors)
-    weights = row_weights(sample, specification.known_variance)
+    weights = row_precisions(sample, specification.known_variance)
     columns = Columns(len(sample), pieces, groupings, weights)
     design = Design(
         specification=specification,
         layout=layout,
         context=context,
-        memory=evaluator.memory,
+        transforms=evaluator.transforms,
         levels={each.name: describe_level(each, layout, columns) for each in groupings},
         centres=Centres(),
-        cells=gather_cells(layout, evaluator, columns),
+        group_variables=gather_group_variables(layout, evaluator, columns),
         losses=sample.losses,
         sample=sample,
         sources=sources,
         stored_columns=columns,
     )
-    memory = replace(design.memory, statistics=design.memory.statistics | _initial_values(design))
-    not_rowwise = find_not_rowwise(replace(design, memory=memory))
-    return replace(design, memory=replace(memory, not_rowwise=not_rowwise))
+    transforms = replace(
+        design.transforms,
+        group_statistics=design.transforms.group_statistics | _initial_values(design),
+    )
+    not_rowwise = find_not_rowwise(replace(design, transforms=transforms))
+    return replace(design, transforms=replace(transforms, not_rowwise=not_rowwise))
 
 
 def _initial_values(design: Design) -> dict[str, pd.Series]:
@@ -102,10 +106,10 @@ def _initial_values(design: Design) -> dict[str, pd.Series]:
     return found
 
 
-def finish_design(draft: Design, summary: SufficientStatistics) -> Design:
+def finish_design(draft: Design, statistics: SufficientStatistics) -> Design:
     """The draft with what its moments show, checked."""
-    layout = link_errors(mark_deviation_scores(draft.layout, summary), draft.specification)
-    design = replace(draft, layout=layout, centres=summary.centres, stored_statistics=summary)
+    layout = link_errors(mark_deviation_scores(draft.layout, statistics), draft.specification)
+    design = replace(draft, layout=layout, centres=statistics.centres, stored_statistics=statistics)
     layout = replace(without_exact_links(design), stored=outcome_copies(design))
     return checks.identified(replace(design, layout=layout))
 

@@ -10,13 +10,13 @@ import pandas as pd
 from mlpath.data.group_tables import GroupTable
 from mlpath.data.grouping import Grouping, group_by
 from mlpath.data.sample import Sources
-from mlpath.data.tables import Table
+from mlpath.data.tables import InputTable
 from mlpath.errors import DataError, FormulaError, suggestion
 from mlpath.formula.terms import parse_factor
 from mlpath.specification.arguments import Specification
 
 
-def key_columns(groups: Any, data: Table) -> tuple[str, ...]:
+def key_columns(groups: Any, data: InputTable) -> tuple[str, ...]:
     """The columns that a `groups` argument names."""
     if isinstance(groups, str):
         return (groups,) if groups in data else parse_factor(groups)
@@ -25,7 +25,7 @@ def key_columns(groups: Any, data: Table) -> tuple[str, ...]:
 
 
 def gather_sources(
-    specification: Specification, data: Table, groups: Any, group_data: Sequence[Table]
+    specification: Specification, data: InputTable, groups: Any, group_data: Sequence[InputTable]
 ) -> tuple[Sources, list[str]]:
     """The tables with their grouping factors, and the names of those that the model has."""
     system, groupings = specification.system, {}
@@ -83,14 +83,14 @@ def _model_factors(
     return list(dict.fromkeys((first, *barred)))
 
 
-def read_grouping(key: Sequence[str], data: Table) -> Grouping:
+def read_grouping(key: Sequence[str], data: InputTable) -> Grouping:
     for name in key:
         if name not in data:
             raise DataError(f"There is no grouping column '{name}'. {suggestion(name, data.names)}")
     return group_by(":".join(key), [data[name] for name in key])
 
 
-def given_grouping(groups: Any, data: Table, name: str | None) -> Grouping:
+def given_grouping(groups: Any, data: InputTable, name: str | None) -> Grouping:
     """The factor that a Series, aligned on the index, or an array defines."""
     index = data.index
     if isinstance(groups, pd.Series) and not groups.index.equals(index):

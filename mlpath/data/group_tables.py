@@ -9,7 +9,7 @@ from pandas.api.types import infer_dtype
 
 from mlpath.arrays import Array
 from mlpath.data.grouping import Grouping, group_by
-from mlpath.data.tables import Table, folded, plain
+from mlpath.data.tables import InputTable, folded, plain
 from mlpath.errors import DataError, listing
 
 
@@ -17,12 +17,12 @@ from mlpath.errors import DataError, listing
 class GroupTable:
     """A table of `group_data`, the factor that it describes, and the ids of its rows."""
 
-    table: Table
+    table: InputTable
     factor: str
     ids: Grouping
 
     @classmethod
-    def match(cls, table: Table, groupings: Sequence[Grouping]) -> "GroupTable":
+    def match(cls, table: InputTable, groupings: Sequence[Grouping]) -> "GroupTable":
         """Find the table's key: the finest factor whose columns it has, or else its index."""
         keyed = [g for g in groupings if all(name in table for name in g.labels.names)]
         grouping = max(keyed, key=len, default=groupings[0])
@@ -62,7 +62,7 @@ class GroupTable:
         return take(self.table[name], self.rows(labels))
 
 
-def _numbers_rows(table: Table, labels: pd.Index) -> bool:
+def _numbers_rows(table: InputTable, labels: pd.Index) -> bool:
     """Whether an index may be left-over row numbers, so that a join on it could mismatch ids."""
     index = table.index
     if isinstance(index, pd.RangeIndex) and not index.equals(labels):

@@ -11,7 +11,7 @@ from mlpath.arrays import Array
 from mlpath.data.group_tables import GroupTable, reconcile, take
 from mlpath.data.grouping import Grouping, group_by
 from mlpath.data.panel import Panel, initial_values
-from mlpath.data.tables import Table, absent, factorize, lookalikes, plain, squarable
+from mlpath.data.tables import InputTable, absent, factorize, lookalikes, plain, squarable
 from mlpath.errors import DataError, listing, suggestion
 from mlpath.families import Family
 from mlpath.formula.expressions import Lag
@@ -19,10 +19,10 @@ from mlpath.formula.expressions import Lag
 
 @dataclass(frozen=True)
 class Variable:
-    """A plain column, by row or, if `home` names a grouping, by that factor's levels."""
+    """A plain column, by row or, if `level` names a grouping, by that factor's levels."""
 
     values: pd.Series
-    home: str | None = None
+    level: str | None = None
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class MissingCounts:
 class Sources:
     """The user's tables, and the factors on all of `data`'s rows, the model's `groups` first."""
 
-    data: Table
+    data: InputTable
     groupings: Sequence[Grouping]
     group_tables: Sequence[GroupTable] = ()
 
@@ -86,9 +86,9 @@ class Sources:
         return own
 
     def by_row(self, variable: Variable) -> pd.Series:
-        if variable.home is None:
+        if variable.level is None:
             return variable.values
-        return take(variable.values, self.grouping(variable.home).codes)
+        return take(variable.values, self.grouping(variable.level).codes)
 
 
 @dataclass(frozen=True)
@@ -128,12 +128,12 @@ class Sample:
 
     def values(self, variable: Variable, level: Grouping | None = None) -> pd.Series:
         """A variable by row, or by the levels of a factor within which it is constant."""
-        if variable.home == (None if level is None else level.name):
+        if variable.level == (None if level is None else level.name):
             return variable.values
-        if variable.home is None:
+        if variable.level is None:
             assert level is not None
             return take(variable.values, level.example_row)
-        codes = self.groupings[variable.home].codes
+        codes = self.groupings[variable.level].codes
         return take(variable.values, codes if level is None else codes[level.example_row])
 
     def cells(self, factor: str | None) -> Grouping:
@@ -146,7 +146,7 @@ class Sample:
         """Select the analysed rows from values for all of the input's."""
         return values if self.positions is None else values[self.positions]
 
-    def spread(self, values: Array) -> Array:
+    def to_input_rows(self, values: Array) -> Array:
         """Values of the analysed rows among all of the input's, missing on the others."""
         if self.positions is None:
             return values
@@ -155,7 +155,9 @@ class Sample:
         return filled
 
     def on_input(self, columns: Mapping[str, Array]) -> pd.DataFrame:
-        return pd.DataFrame({name: self.spread(v) for name, v in columns.items()}, self.index)
+        return pd.DataFrame(
+            {name: self.to_input_rows(v) for name, v in columns.items()}, self.index
+        )
 
 
 def choose_sample(
@@ -171,7 +173,7 @@ def choose_sample(
     def read(name: str) -> Variable:
         variable = sources.variable(name)
         if events and name in events:
-            return Variable(_as_event(variable.values, events[name]), variable.home)
+            return Variable(_as_event(variable.values, events[name]), variable.level)
         return variable
 
     variables, earlier = {name: read(name) for name in columns}, {}
@@ -180,7 +182,7 @@ def choose_sample(
         gaps[panel.times.name] = panel.times.codes < 0
     for name, variable in variables.items():
         if (gap := absent(variable.values)) is not None:
-            gaps[name] = gap[sources.grouping(variable.home).codes] if variable.home else gap
+            gaps[name] = gap[sources.grouping(variable.level).codes] if variable.level else gap
     _require_group_rows(sources, [gap for n, gap in gaps.items() if n in sources.data])
     if missing == "raise":
         _refuse_gaps(gaps)
@@ -198,11 +200,11 @@ def choose_sample(
         groupings = {name: grouping.restricted(positions) for name, grouping in groupings.items()}
         for name, variable in variables.items():
             rows = positions
-            if variable.home:
-                rows = sources.grouping(variable.home).codes[
-                    rows[groupings[variable.home].example_row]
+            if variable.level:
+                rows = sources.grouping(variable.level).codes[
+                    rows[groupings[variable.level].example_row]
                 ]
-            variables[name] = Variable(take(variable.values, rows), variable.home)
+            variables[name] = Variable(take(variable.values, rows), variable.level)
         places = np.full(len(sources.data) + 1, -1)
         places[positions] = np.arange(len(positions))
         earlier = {name: places[rows[positions]] for name, rows in earlier.items()}

@@ -19,7 +19,7 @@ _INVISIBLE = "[\xad\u200b\u200e\u200f\u2060\ufeff]"
 _NO_VALUE = {"", ".", "-", "?", "na", "n/a", "nan", "none", "null", "#n/a", "#null!"}
 
 
-class Table:
+class InputTable:
     """A frame whose columns and index levels are read by name and by position.
 
     A polars frame's columns are converted as they are asked for.
@@ -75,10 +75,10 @@ def _as_pandas(data: Any, argument: str) -> pd.DataFrame:
         raise DataError(f"{argument} must hold columns of one length: {error}.") from None
 
 
-def read_group_data(group_data: Any) -> list[Table]:
+def read_group_data(group_data: Any) -> list[InputTable]:
     """The tables of a `group_data` argument: none, one or several."""
     given = group_data if isinstance(group_data, list | tuple) else [group_data]
-    return [Table(each, "group_data") for each in given if each is not None]
+    return [InputTable(each, "group_data") for each in given if each is not None]
 
 
 def plain(column: pd.Series) -> pd.Series:

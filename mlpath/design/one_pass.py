@@ -92,9 +92,9 @@ def merge(parts: Sequence[tuple[Array, Moments]], groups: int) -> Moments:
     for places, part in parts:
         total = weight[places] + part.weight
         gap = part.means - means[:, places]
-        spread = gap * (weight[places] * part.weight / total)
-        cross[..., places] += part.cross + spread[:leading, None] * gap
-        pooled += part.pooled + spread @ gap.T
+        weighted_gap = gap * (weight[places] * part.weight / total)
+        cross[..., places] += part.cross + weighted_gap[:leading, None] * gap
+        pooled += part.pooled + weighted_gap @ gap.T
         means[:, places] += gap * (part.weight / total)
         weight[places] = total
     return Moments(weight, means, cross, pooled)

@@ -10,8 +10,8 @@ from mlpath.arrays import Array
 from mlpath.data.group_tables import locate
 from mlpath.data.grouping import Grouping
 from mlpath.data.sample import Sample, Variable
+from mlpath.design.centres import Centres, certain_sides, regressor_values
 from mlpath.design.one_pass import summarise
-from mlpath.design.problem import Centres, certain_sides, regressor_values
 from mlpath.design.record import Design
 from mlpath.errors import DataError
 from mlpath.specification.layout import CentredInteraction, Outcome, Regressor
@@ -132,19 +132,23 @@ def unresolved_variance(
 
 def within_squares(design: Design, k: int, gamma: Array) -> Array:
     """Each group's sum of squares of equation k's y − F γ about its own mean."""
-    layout, summary, outcome = design.layout, design.summary, (design.layout.outcomes[k].name,)
-    if summary.moments.complete:
-        slopes = np.zeros(summary.moments.means.shape)
-        slopes[summary.places[outcome]] = 1
+    layout, statistics, outcome = (
+        design.layout,
+        design.statistics,
+        (design.layout.outcomes[k].name,),
+    )
+    if statistics.moments.complete:
+        slopes = np.zeros(statistics.moments.means.shape)
+        slopes[statistics.places[outcome]] = 1
         for place in layout.params_of(k):
             if (regressor := layout.params[place]).within:
                 moderator = design.groups.between([regressor])[0]
-                slopes[summary.places[regressor.column]] -= gamma[place] * moderator
-        return np.einsum("aj,abj,bj->j", slopes, summary.moments.cross, slopes)
+                slopes[statistics.places[regressor.column]] -= gamma[place] * moderator
+        return np.einsum("aj,abj,bj->j", slopes, statistics.moments.cross, slopes)
     columns, errors = design.columns, design.columns.product(outcome)
     if gamma.any():
         errors = errors - linear_predictor(design, k, PredictionRows.fitted(design), gamma, {})
-    return summarise([errors.__getitem__], 1, columns.factors[0], columns.weights).cross[0, 0]
+    return summarise([errors.__getitem__], 1, columns.factors[0], columns.precisions).cross[0, 0]
 
 
 def with_values(sample: Sample, name: str, values: Array) -> Sample:

@@ -10,15 +10,14 @@ import pandas as pd
 
 from mlpath.arrays import Array
 from mlpath.data.sample import MissingCounts, Sample, Sources
-from mlpath.design.problem import (
-    Centres,
-    Problem,
+from mlpath.design.centres import Centres
+from mlpath.design.collinearity import naming_dependence
+from mlpath.design.problem import Problem, standardised
+from mlpath.design.statistics import (
     SufficientStatistics,
     leading_columns,
     moment_columns,
-    naming_dependence,
     read_rows,
-    standardised,
 )
 from mlpath.errors import DataError, FormulaError
 from mlpath.formula.expressions import Expression
@@ -100,7 +99,7 @@ class Design:
         The analysed rows' variables, and the user's tables that they came from.
     stored_columns, stored_statistics
         The columns on those rows and their moments, if an earlier stage has found them. Read them
-        through `columns` and `summary`, which otherwise compute them.
+        through `columns` and `statistics`, which otherwise compute them.
     distributed
         Whether the rows came from a Dask DataFrame.
     added
@@ -110,10 +109,10 @@ class Design:
     specification: Specification
     layout: Layout
     context: Context
-    memory: TransformState
+    transforms: TransformState
     levels: Mapping[str, Level]
     centres: Centres
-    cells: GroupVariables
+    group_variables: GroupVariables
     losses: MissingCounts
     events: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     time_step: tuple[float, str] | None = None
@@ -153,7 +152,7 @@ class Design:
     def expressions(self) -> dict[str, Expression]:
         """Each factor of a term by its text, those that the compiler added included."""
         typed = self.specification.system.expressions
-        return {e.text: e for e in (*self.added, *self.memory.expressions.values(), *typed)}
+        return {e.text: e for e in (*self.added, *self.transforms.expressions.values(), *typed)}
 
     def expression_of(self, piece: str) -> Expression:
         return self.expressions[self.layout.sources[piece][0]]
@@ -200,28 +199,28 @@ class Design:
             return self.stored_columns
         sample = self.rows
         factors = [sample.groupings[name] for name in self.levels]
-        evaluator = Evaluator(sample, self.context, factors, self.memory)
-        weights = row_weights(sample, self.specification.known_variance)
+        evaluator = Evaluator(sample, self.context, factors, self.transforms)
+        weights = row_precisions(sample, self.specification.known_variance)
         return Columns(len(sample), self._pieces(evaluator, self.layout.sources), factors, weights)
 
     @cached_property
-    def summary(self) -> SufficientStatistics:
+    def statistics(self) -> SufficientStatistics:
         if not self.has_moments:
             raise needs.REFITTING.refusal(Need.MOMENTS, f"{self.without_rows}, and this call")
         return self.stored_statistics or read_rows(self.layout, self.columns, self.centres.overall)
 
     @cached_property
-    def complete_summary(self) -> SufficientStatistics:
-        """The summary with every column's products kept by group."""
-        if self.summary.moments.complete:
-            return self.summary
+    def complete_statistics(self) -> SufficientStatistics:
+        """The statistics with every column's products kept by group."""
+        if self.statistics.moments.complete:
+            return self.statistics
         return read_rows(self.layout, self.columns, self.centres.overall, complete=True)
 
     @cached_property
     def standardised(self) -> Problem:
         """The arrays that a likelihood takes; `DependentColumn` if a design lacks full rank."""
         columns = None if self.layout.moments_suffice else self.columns
-        return standardised(self.layout, self.summary, columns)
+        return standardised(self.layout, self.statistics, columns)
 
     @property
     def problem(self) -> Problem:
@@ -234,14 +233,16 @@ class Design:
     ) -> Columns:
         """Some pieces on another sample, encoded as they were for the fit."""
         for text in {self.layout.sources[name][0] for name in pieces} & set(
-            self.memory.not_rowwise
+            self.transforms.not_rowwise
         ):
             raise FormulaError(
                 f"'{text}' depends on other rows, so other data would change its meaning. Use "
                 "center(), scale() or group_mean(), which remember the fit, or a column."
             )
-        memory = replace(self.memory, statistics={}) if fresh_statistics else self.memory
-        values = self._pieces(Evaluator(sample, self.context, memory=memory), pieces)
+        transforms = (
+            replace(self.transforms, group_statistics={}) if fresh_statistics else self.transforms
+        )
+        values = self._pieces(Evaluator(sample, self.context, transforms=transforms), pieces)
         factors = [sample.groupings[name] for name in self.levels if name in sample.groupings]
         return Columns(len(sample), values, factors)
 
@@ -259,17 +260,23 @@ class Design:
 
     def with_layout(self, layout: Layout) -> "Design":
         """Another model on the same rows and pieces. The rows are read again only if need be."""
-        summary, centres = self.summary, self.centres
-        by_group = {p for p, place in summary.places.items() if place < len(summary.moments.cross)}
+        statistics, centres = self.statistics, self.centres
+        by_group = {
+            p for p, place in statistics.places.items() if place < len(statistics.moments.cross)
+        }
         if not (
-            set(moment_columns(layout)[0]) <= set(summary.places)
+            set(moment_columns(layout)[0]) <= set(statistics.places)
             and set(leading_columns(layout)) <= by_group
         ):
-            summary = read_rows(layout, self.columns)
-            centres = summary.centres
+            statistics = read_rows(layout, self.columns)
+            centres = statistics.centres
         columns = self.columns if self.has_rows else None
         return replace(
-            self, layout=layout, centres=centres, stored_columns=columns, stored_statistics=summary
+            self,
+            layout=layout,
+            centres=centres,
+            stored_columns=columns,
+            stored_statistics=statistics,
         )
 
     def without_sample(self) -> "Design":
@@ -284,30 +291,36 @@ class Design:
         if not self.has_rows:
             return self
         if self.layout.moments_suffice and self.groups.sizes.min() > 2:
-            summary = self.complete_summary if complete else self.summary
-            return replace(self.without_sample(), stored_statistics=summary)
+            statistics = self.complete_statistics if complete else self.statistics
+            return replace(self.without_sample(), stored_statistics=statistics)
         outcomes = [self.layout.outcomes[k] for k in self.layout.individual]
         needed = set(self.layout.group_centred)
         needed |= {(outcome.name,) for outcome in outcomes if outcome.deviation}
         means = {column: self.centres.by_group[column] for column in needed}
         hidden = {outcome.name for outcome in outcomes}
         variables = {
-            name: each for name, each in self.cells.variables.items() if name not in hidden
+            name: each
+            for name, each in self.group_variables.variables.items()
+            if name not in hidden
         }
         # An added mean would give away a group of one. Effects hold it, and need no values.
         added = {expression.text for expression in self.added}
-        values = {name: each * (name not in added) for name, each in self.cells.values.items()}
+        values = {
+            name: each * (name not in added) for name, each in self.group_variables.values.items()
+        }
         variables = {name: each * 0 if name in added else each for name, each in variables.items()}
-        statistics = {n: each * (n not in added) for n, each in self.memory.statistics.items()}
+        hidden_means = {
+            n: each * (n not in added) for n, each in self.transforms.group_statistics.items()
+        }
         return replace(
             self.without_sample(),
             centres=replace(self.centres, by_group=means),
-            cells=replace(self.cells, variables=variables, values=values),
-            memory=replace(self.memory, statistics=statistics),
+            group_variables=replace(self.group_variables, variables=variables, values=values),
+            transforms=replace(self.transforms, group_statistics=hidden_means),
         )
 
 
-def row_weights(sample: Sample, known_variance: str | None) -> Array | None:
+def row_precisions(sample: Sample, known_variance: str | None) -> Array | None:
     if known_variance is None:
         return None
     variances = sample.values(sample.variables[known_variance])

@@ -15,6 +15,7 @@ from mlpath.likelihood.scaling import new_columns
 from mlpath.specification.layout import (
     CentredInteraction,
     Interaction,
+    Kind,
     Outcome,
     Regressor,
     number_blocks,
@@ -67,7 +68,7 @@ class Revision:
     def add_equation(self, piece: str, group_level: bool = False) -> int:
         """A Gaussian equation with only a constant, for one of the model's columns."""
         k = max(len(self.design.layout.outcomes), *(k + 1 for k in self.outcomes))
-        self.outcomes[k] = Outcome(piece, group_level=group_level)
+        self.outcomes[k] = Outcome(piece, kind=Kind.GROUP_LEVEL if group_level else Kind.RAW_SCORES)
         self.params.append(self._intercept(k, ()))
         return k
 
@@ -121,8 +122,8 @@ class Revision:
         else:
             rows = design.centres.product(column, design.columns)
             values = design.rows.groupings[factor].means(rows)
-        place = design.summary.places[column]
-        if np.var(values) < 1e-6 * design.summary.moments.pooled[place, place] / design.nobs:
+        place = design.statistics.places[column]
+        if np.var(values) < 1e-6 * design.statistics.moments.pooled[place, place] / design.nobs:
             return None
         expression = design.expression_of(pieces[0])
         source = GroupStatistic(text, "group_mean", expression, named)
@@ -146,10 +147,10 @@ class Revision:
 
     def constant(self, k: int) -> list[Interaction]:
         """The constant, unless an equation's level-1 columns sum to it, as a full basis does."""
-        summary = self.design.summary
+        statistics = self.design.statistics
         own = {r.column for r in self.params if r.equation == k and r.within and not r.between}
-        places = [summary.places[column] for column in own]
-        cross = summary.moments.pooled[np.ix_(places, places)]
+        places = [statistics.places[column] for column in own]
+        cross = statistics.moments.pooled[np.ix_(places, places)]
         scale = np.sqrt(np.diag(cross))
         return (
             [] if places and np.linalg.eigvalsh(cross / scale / scale[:, None])[0] < 1e-10 else [()]
@@ -167,7 +168,7 @@ class Revision:
     def levels_of(self, piece: str) -> tuple[str, ...]:
         """The factors within which a piece is constant."""
         if piece not in self.means:
-            return self.design.layout.levels[piece]
+            return self.design.layout.constant_within[piece]
         factor, levels = self.means[piece][1], self.design.levels
         return tuple(sorted(f for f in levels if f == factor or factor in levels[f].parents))
 
@@ -207,7 +208,10 @@ class Revision:
             ),
             constraints=self.constraints,
             sources={**design.layout.sources, **{name: (name, False) for name in means}},
-            levels={**design.layout.levels, **{name: self.levels_of(name) for name in means}},
+            constant_within={
+                **design.layout.constant_within,
+                **{name: self.levels_of(name) for name in means},
+            },
         )
         return _with_means(design, means).with_layout(layout)
 
@@ -220,7 +224,7 @@ class Revision:
 
     def _typed(self, piece: str) -> str:
         """A column as code: a factor's dummy is a comparison."""
-        expression, levels = self.design.expression_of(piece), self.design.memory.levels
+        expression, levels = self.design.expression_of(piece), self.design.transforms.categories
         for level in levels.get(expression.text, ()) if expression.keeps_levels else ():
             if piece in (f"{expression.text}[T.{level}]", f"{expression.text}[{level}]"):
                 value = level.item() if isinstance(level, np.generic) else level
@@ -237,7 +241,9 @@ class Revision:
                 values *= means if single else means[design.rows.groupings[factor].codes]
             else:
                 values *= (
-                    design.cells.values[piece] if single else design.columns.pieces[piece].at()
+                    design.group_variables.values[piece]
+                    if single
+                    else design.columns.pieces[piece].at()
                 )
         return values
 
@@ -266,8 +272,8 @@ def _with_means(design: Design, means: dict[str, tuple[Expression, str, Array]])
             variables[name] = Variable(pd.Series(values), factor)
         own = factor == design.layout.groups
         by_group[name] = values if own else design.rows.groups.means(pieces[name].at())
-    by_cell = {name: values[design.cells.group] for name, values in by_group.items()}
-    sample, columns, summary = design.sample, None, design.summary
+    by_cell = {name: values[design.group_variables.group] for name, values in by_group.items()}
+    sample, columns, statistics = design.sample, None, design.statistics
     if sample is not None:
         stored = {n: v for n, v in variables.items() if isinstance(means[n][0].inputs[0], Name)}
         sample = replace(sample, variables={**sample.variables, **stored})
@@ -275,13 +281,18 @@ def _with_means(design: Design, means: dict[str, tuple[Expression, str, Array]])
     return replace(
         design,
         added=(*design.added, *(expression for expression, _, _ in means.values())),
-        memory=replace(design.memory, statistics=design.memory.statistics | series),
-        cells=replace(
-            design.cells,
-            variables={**design.cells.variables, **{n: pd.Series(v) for n, v in by_cell.items()}},
-            values={**design.cells.values, **by_cell},
+        transforms=replace(
+            design.transforms, group_statistics=design.transforms.group_statistics | series
+        ),
+        group_variables=replace(
+            design.group_variables,
+            variables={
+                **design.group_variables.variables,
+                **{n: pd.Series(v) for n, v in by_cell.items()},
+            },
+            values={**design.group_variables.values, **by_cell},
         ),
         sample=sample,
         stored_columns=columns,
-        stored_statistics=replace(summary, group_values={**summary.group_values, **by_group}),
+        stored_statistics=replace(statistics, group_values={**statistics.group_values, **by_group}),
     )

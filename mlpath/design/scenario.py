@@ -26,7 +26,7 @@ def inputs_of(design: Design, piece: str) -> set[str]:
 
 def is_variable(design: Design, name: str) -> bool:
     """Whether an input is data, and not a constant from the caller."""
-    return name in design.memory.columns or name in design.memory.statistics
+    return name in design.transforms.columns or name in design.transforms.group_statistics
 
 
 def values_of(design: Design, name: str, rows: Array) -> pd.Series:
@@ -34,11 +34,11 @@ def values_of(design: Design, name: str, rows: Array) -> pd.Series:
     sample = design.rows
     if name in sample.variables:
         variable = sample.variables[name]
-        values, home = variable.values, variable.home
+        values, level = variable.values, variable.level
     else:
-        values = design.memory.statistics[name]
-        home = ":".join(values.index.names)
-    return take(values, rows if home is None else sample.groupings[home].codes[rows])
+        values = design.transforms.group_statistics[name]
+        level = ":".join(values.index.names)
+    return take(values, rows if level is None else sample.groupings[level].codes[rows])
 
 
 def pieces_at(
@@ -55,7 +55,7 @@ def column_at(
     """As `pieces_at` for one column, which may also be the argument of a group statistic."""
     if piece in design.layout.sources:
         return pieces_at(design, [piece], variables, count)[piece]
-    evaluator = Evaluator(_made_up(variables, count), design.context, memory=design.memory)
+    evaluator = Evaluator(_made_up(variables, count), design.context, transforms=design.transforms)
     return next(iter(evaluator.encode(expression).full.values())).at()
 
 
@@ -81,10 +81,11 @@ def at_group_means(design: Design) -> Design:
     groups = Grouping(layout.groups, np.arange(count), design.groups.labels)
     values = {piece: means[piece,] for piece in layout.sources if (piece,) in means}
     variables = {name: pd.Series(each) for name, each in values.items()} | dict(
-        design.cells.variables
+        design.group_variables.variables
     )
     pieces = {
-        name: EncodedColumn(each) for name, each in (values | dict(design.cells.values)).items()
+        name: EncodedColumn(each)
+        for name, each in (values | dict(design.group_variables.values)).items()
     }
     sample = Sample(
         {name: Variable(each) for name, each in variables.items()},

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import sparse
 
 from mlpath.arrays import Array
-from mlpath.design.problem import regressor_values
+from mlpath.design.centres import regressor_values
 from mlpath.design.record import Design
 from mlpath.specification.group_level import units_of
 from mlpath.specification.layout import Regressor
@@ -135,7 +135,7 @@ def _coefficients(design: Design) -> tuple[list[Regressor], list[int], list[Regr
     found |= {r.key: r for r in layout.random[layout.groups] if r.key not in found}
     keys, moderators = [], []
     for regressor in layout.params:
-        in_w = all(layout.groups in layout.levels[piece] for piece in regressor.between)
+        in_w = all(layout.groups in layout.constant_within[piece] for piece in regressor.between)
         keys.append((regressor.equation, regressor.within, () if in_w else regressor.between))
         moderators.append(regressor if in_w else Regressor("", regressor.equation, ()))
         constant = Regressor(f"Intercept->{layout.outcomes[regressor.equation].name}", *keys[-1])

@@ -30,8 +30,11 @@ def stored_columns(design: Design, variables: Iterable[str]) -> dict[str, Stored
     columns -= {*variables, *(outcome.name for outcome in layout.outcomes)}
     found: dict[str, Stored] = {}
     for name in sorted(columns - {expression.text for expression in design.added}):
-        if name in design.cells.variables:
-            values, groups = design.cells.variables[name].to_numpy(), design.cells.group
+        if name in design.group_variables.variables:
+            values, groups = (
+                design.group_variables.variables[name].to_numpy(),
+                design.group_variables.group,
+            )
             for variable in variables:
                 if slope := _slope(values, means[variable,][groups]):
                     found[name] = Stored(variable, 0.0, slope)
@@ -43,8 +46,8 @@ def stored_columns(design: Design, variables: Iterable[str]) -> dict[str, Stored
 def copy_of(design: Design, piece: str, variables: Iterable[str]) -> Stored | None:
     """The first of some level-1 variables of which a column is a line within groups."""
     pooled, places, means = (
-        design.summary.moments.pooled,
-        design.summary.places,
+        design.statistics.moments.pooled,
+        design.statistics.places,
         design.centres.by_group,
     )
     for name in variables:

@@ -5,7 +5,6 @@ a panel starts from get regressions.
 """
 
 from collections.abc import Collection
-from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -115,7 +114,7 @@ def _add_latent_means(
     levels = design.levels
     nested = [f for f in levels if f in levels[factor].parents or factor in levels[f].parents]
     for k in revision.individual:
-        revision.outcomes[k] = replace(revision.outcomes[k], deviation=False)
+        revision.outcomes[k] = revision.outcomes[k].on_raw_scores()
         for each in (factor, *(nested if k in added.values() else ())):
             if len(levels[each].sizes) < design.nobs:
                 revision.add_random(each, k)
@@ -148,7 +147,7 @@ def _latent_predictors(
 ) -> list[str]:
     """The cause's columns, and then the covariates' whose groups differ most."""
     design = revision.design
-    pooled, places = design.summary.moments.pooled, design.summary.places
+    pooled, places = design.statistics.moments.pooled, design.statistics.places
     columns = {r.within[0]: r for r in revision.params if len(r.within) == 1}
     own, clustering = list[str](), dict[str, float]()
     outcomes = [revision.outcomes[k].name for k in revision.individual]

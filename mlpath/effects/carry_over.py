@@ -7,7 +7,7 @@ from typing import Final, Literal
 import numpy as np
 
 from mlpath.arrays import Array
-from mlpath.effects.normal_products import NormalMoments, spread
+from mlpath.effects.normal_products import NormalMoments, sd_across_groups
 from mlpath.effects.structure import DIRECT, Route
 from mlpath.errors import DataError, FormulaError
 from mlpath.fitting.draws import even_normals, symmetric_roots
@@ -67,11 +67,11 @@ class Products:
         products = [moments(walk) for walk in self._walks]
         return self._sums @ np.reshape(products, (len(products), means.shape[1]))
 
-    def spread(self, means: Array, cov: Array, sums: Array) -> Array:
+    def sd_across_groups(self, means: Array, cov: Array, sums: Array) -> Array:
         """The standard deviation across groups of some sums of routes."""
         if not self._walks:
             return np.zeros(len(sums))
-        return spread(means, cov, self._walks, sums @ self._sums)
+        return sd_across_groups(means, cov, self._walks, sums @ self._sums)
 
     def single_edges(self, routes: Array) -> list[int] | None:
         """The edges that some routes add up, if none of them multiplies two."""
@@ -112,7 +112,7 @@ class Responses:
             [self._at_points(means[:, b], cov[..., b]) @ self._weights for b in batches]
         )
 
-    def spread(self, means: Array, cov: Array, sums: Array) -> Array:
+    def sd_across_groups(self, means: Array, cov: Array, sums: Array) -> Array:
         values = sums @ self._at_points(means[:, None], cov[..., None])[:, 0]
         deviations = (values - (values @ self._weights)[:, None]) * (np.ptp(values, axis=1) > 0)[
             :, None

@@ -40,11 +40,11 @@ class Cause:
         """The coarsest grouping factor within which it is constant; None at level 1."""
         layout = design.layout
         levels = [
-            set(layout.levels[piece])
+            set(layout.constant_within[piece])
             for piece in layout.sources
             if inputs_of(design, piece) == self.inputs
         ]
-        if not self.inputs <= set(design.cells.variables):
+        if not self.inputs <= set(design.group_variables.variables):
             return None
         shared = set.intersection(*levels) if levels else {layout.groups}
         sizes = {name: len(level.sizes) for name, level in design.levels.items() if name in shared}
@@ -61,7 +61,7 @@ def causes(design: Design, name: str, contrast: Sequence[Any] | None) -> list[Ca
     lags = {s.text: s for s in sources if isinstance(s, Lag) and not s.initial}
     known = {piece: expression.text for piece, expression in expressions.items()}
     known |= {text: text for text in known.values()}
-    variables = [s.text for s in sources if s.text in design.memory.columns]
+    variables = [s.text for s in sources if s.text in design.transforms.columns]
     variables += [name for piece in expressions for name in inputs_of(design, piece)]
     known |= {name: name for name in (*variables, *(lag.column for lag in lags.values()))}
     typed = find(name, {option: option for option in known}, "variable in the model named")
@@ -74,7 +74,7 @@ def causes(design: Design, name: str, contrast: Sequence[Any] | None) -> list[Ca
 
     factors = [
         expression
-        for expression in map(design.expressions.get, design.memory.levels)
+        for expression in map(design.expressions.get, design.transforms.categories)
         if expression and expression.keeps_levels
         if text in (expression.text, expression.inputs[0].text, column(expression.inputs[0].text))
     ]
@@ -94,8 +94,12 @@ def causes(design: Design, name: str, contrast: Sequence[Any] | None) -> list[Ca
         first, second = (events.index(v) if v in events else v for v in contrast)
         return [Cause(variable, inputs, (first, second), steps)]
     if not factors:
-        return [Cause(variable, inputs, two_values(design.cells.variables.get(variable)), steps)]
-    factor, levels = factors[0], design.memory.levels[factors[0].text]
+        return [
+            Cause(
+                variable, inputs, two_values(design.group_variables.variables.get(variable)), steps
+            )
+        ]
+    factor, levels = factors[0], design.transforms.categories[factors[0].text]
     columns = [piece for piece, expression in expressions.items() if expression == factor]
     table = pieces_at(design, columns, {factor.inputs[0].text: levels}, len(levels))
     reference = int(np.argmin(np.any(list(table.values()), axis=0)))

@@ -72,7 +72,7 @@ def _mediating_paths(design: Design) -> list[tuple[str, str, str]]:
             upstream = {j, *graph.ancestors(j)}
             for piece in (p for r in layout.params if r.equation in upstream for p in r.between):
                 if design.expression_of(piece) in typed:
-                    factor = min(layout.levels[piece], key=sizes.__getitem__)
+                    factor = min(layout.constant_within[piece], key=sizes.__getitem__)
                     found[layout.outcomes[j].name, layout.outcomes[k].name, factor] = None
     return list(found)
 

@@ -170,7 +170,7 @@ def counterfactual_effects(structure: Structure, lag: Lag, factor: str, seed: in
         places=selection.places,
         rows=selection.rows,
         values=values,
-        spread=np.sqrt(np.where(variance > 1e-13 * (fine**2).mean(axis=(1, 2)), variance, 0)),
+        sd=np.sqrt(np.where(variance > 1e-13 * (fine**2).mean(axis=(1, 2)), variance, 0)),
         freedom=np.full(len(labels), max(freedom, 1.0)),
         contrasts=[None] * len(labels),
         draws=2**10 if work <= 2 else 2**8,
@@ -185,7 +185,10 @@ def own_counterfactual_effects(structure: Structure, lag: Lag, seed: int) -> Arr
     design = structure.design
     needs.SIMULATED_GROUP_EFFECTS.require(needs.traits(design.layout))
     simulation = Simulation(structure, lag, design.layout.groups, seed)
-    posterior, rows = structure.fit.effects[design.layout.groups], simulation.selection.random
+    posterior, rows = (
+        structure.fit.random_effects[design.layout.groups],
+        simulation.selection.random,
+    )
     roots = symmetric_roots(posterior.cov[np.ix_(rows, rows)].transpose(2, 0, 1))
 
     def given_data(_: Parameters, population: Population) -> Array:

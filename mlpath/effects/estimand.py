@@ -23,7 +23,7 @@ class Estimand:
         The γ and the rows of τ that `values` is given.
     values
         From S sets of parameters to (S, n) effects.
-    spread : (n,)
+    sd : (n,)
         Their standard deviations across groups.
     freedom : (n,)
         The fewest degrees of freedom among the paths in each.
@@ -42,7 +42,7 @@ class Estimand:
     places: Sequence[int]
     rows: Sequence[int]
     values: Callable[[Parameters], Array]
-    spread: Array
+    sd: Array
     freedom: Array
     contrasts: Sequence[Array | None]
     draws: int = 2**14
@@ -83,7 +83,7 @@ def combine(parts: Sequence[Estimand], weights: Array, labels: Sequence[str]) ->
         values=values,
         draws=min(part.draws for part in parts),
         paths={name: value for part in parts for name, value in part.paths.items()},
-        spread=np.full(len(weights), np.nan),
+        sd=np.full(len(weights), np.nan),
         freedom=np.where(weights != 0, freedom, np.inf).min(axis=1),
         contrasts=[contrast(row) for row in weights],
     )
@@ -92,7 +92,7 @@ def combine(parts: Sequence[Estimand], weights: Array, labels: Sequence[str]) ->
 def tabulate(estimand: Estimand, alpha: float, seed: Seed) -> Array:
     """(n, 6) values of `COLUMNS`. An effect that is a contrast of γ gets the exact t interval."""
     fit, estimate = estimand.fit, estimand.estimate
-    sampler = Sampler(fit.estimates, fit.sampling, estimand.places, estimand.rows)
+    sampler = Sampler(fit.estimates, fit.covariance, estimand.places, estimand.rows)
     steps = estimand.step * np.eye(sampler.dimensions)
     up, down = np.split(estimand.values(sampler.at(np.vstack([steps, -steps]))), 2)
     error = np.linalg.norm(up - down, axis=0) / (2 * estimand.step)
@@ -106,4 +106,4 @@ def tabulate(estimand: Estimand, alpha: float, seed: Seed) -> Array:
             exact = np.ravel([test.se, *test.interval(alpha), test.pvalue])
             error[row], lower[row], upper[row], pvalue[row] = exact
     pvalue[error == 0] = np.nan
-    return np.column_stack([estimate, error, lower, upper, pvalue, estimand.spread])
+    return np.column_stack([estimate, error, lower, upper, pvalue, estimand.sd])

@@ -64,7 +64,7 @@ class Paths:
 
     def by_group(self, gamma: Array) -> Array:
         """The (n, J) fixed parts in each group, from the (1, p) selected coefficients."""
-        cells = self.structure.design.cells.group
+        cells = self.structure.design.group_variables.group
         counts = np.bincount(cells)
         columns = [
             np.bincount(cells, np.broadcast_to(part.weight, cells.shape)) / counts
@@ -136,7 +136,7 @@ def linear_effects(structure: Structure, lag: Lag, link_scale: bool = False) -> 
         places=selection.places,
         rows=selection.rows,
         values=lambda drawn: (sums @ routes.means(*paths.distribution(drawn))).T,
-        spread=routes.spread(means[:, 0], cov[..., 0], sums),
+        sd=routes.sd_across_groups(means[:, 0], cov[..., 0], sums),
         freedom=np.maximum(np.where(used, freedom, np.inf).min(axis=1), 1.0),
         contrasts=contrasts,
         draws=routes.draws if not structure.derived.rows else min(routes.draws, 2**12),
@@ -147,7 +147,7 @@ def linear_effects(structure: Structure, lag: Lag, link_scale: bool = False) -> 
 def own_effects(structure: Structure, lag: Lag) -> Array:
     """Each group's (routes, J) effects: posterior means of the products of its own paths."""
     fit, paths = structure.fit, Paths(structure)
-    selection, posterior = paths.selection, fit.effects[structure.design.layout.groups]
+    selection, posterior = paths.selection, fit.random_effects[structure.design.layout.groups]
     rows = selection.random
     if rows and rows[-1] >= len(posterior.mean):
         raise NotLinear("a path that varies over another factor")

@@ -46,7 +46,8 @@ class _MeanSlopes:
         self._errors = [
             k
             for k in system.initial
-            if min(design.layout.levels[system.names[k]], key=sizes.__getitem__) == system.factor
+            if min(design.layout.constant_within[system.names[k]], key=sizes.__getitem__)
+            == system.factor
         ]
         self._centre = Parameters.of([system.structure.fit.estimates]).part(
             self.places, system.rows

@@ -31,7 +31,9 @@ class NormalMoments:
         return self._known[key]
 
 
-def spread(means: Array, cov: Array, routes: Sequence[tuple[int, ...]], sums: Array) -> Array:
+def sd_across_groups(
+    means: Array, cov: Array, routes: Sequence[tuple[int, ...]], sums: Array
+) -> Array:
     """The standard deviation of each sum of routes, for (n,) normal paths."""
     if sum(map(len, routes)) <= _EXACT_SPREAD and max(map(len, routes)) <= 7:
         moments = NormalMoments(means[:, None], cov[..., None])

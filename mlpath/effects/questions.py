@@ -230,7 +230,7 @@ def _estimand(fit: Fit, question: Question, seed: int) -> Estimand:
     own, typed = (each.design.layout.all_random for each in (structure.fit, fit))
     if {r.between for r in own} - {r.between for r in typed} - {()}:
         # A group has one value of a moderator, so the added terms' own variances mean nothing.
-        return replace(estimand, spread=np.full(len(estimand.labels), np.nan))
+        return replace(estimand, sd=np.full(len(estimand.labels), np.nan))
     return estimand
 
 
@@ -238,7 +238,7 @@ def _moderators(design: Design, at: Mapping[str, Any] | None) -> dict[str, Any]:
     if not isinstance(at, Mapping | None):
         raise FormulaError("`at` must be a dict from moderators to values.")
     known = {name: name for piece in design.layout.sources for name in inputs_of(design, piece)}
-    known |= {piece: piece for piece in design.cells.values}
+    known |= {piece: piece for piece in design.group_variables.values}
     found = {find(name, known, "moderator"): values for name, values in (at or {}).items()}
     for name, values in found.items():
         if np.ndim(values) > 1 or np.any(pd.isna(values)):

@@ -48,7 +48,7 @@ def term_slope(structure: Structure, r: Regressor, reading: Reading, as_cause: b
 
 def group_level(design: Design, pieces: Sequence[str], at: Mapping[str, Any]) -> ByCell:
     """A product of group-level pieces in each cell, with some variables set to values."""
-    cells, product = design.cells, np.ones(())
+    cells, product = design.group_variables, np.ones(())
     for piece in pieces:
         if piece in at:
             product = product * number(piece, at[piece])
@@ -65,7 +65,7 @@ def group_level(design: Design, pieces: Sequence[str], at: Mapping[str, Any]) ->
 
 def affine_slope(design: Design, expression: Expression, piece: str, source: Input) -> float:
     """A column's change for a unit of one of its inputs, if that is constant."""
-    if expression.text in design.memory.levels or not _is_affine(expression, source):
+    if expression.text in design.transforms.categories or not _is_affine(expression, source):
         raise NotLinear(piece)
     if expression.bare:
         return 1.0
@@ -85,7 +85,7 @@ def _slope(
     design, cause = structure.design, structure.cause
     if reading not in structure.readings(expression):
         return 0.0
-    if expression.text == reading.variable and expression.text not in design.memory.levels:
+    if expression.text == reading.variable and expression.text not in design.transforms.categories:
         return cause.size if as_cause else 1.0
     total: ByCell = 0.0
     for source in expression.inputs:
@@ -115,7 +115,7 @@ def _slope(
 
 def _difference(structure: Structure, expression: Expression, piece: str, source: Input) -> ByCell:
     """A piece's change when the cause, which is one of its inputs, makes its own."""
-    design, cause, cells = structure.design, structure.cause, structure.design.cells
+    design, cause, cells = structure.design, structure.cause, structure.design.group_variables
     try:
         return affine_slope(design, expression, piece, source) * cause.size
     except NotLinear:
@@ -172,7 +172,7 @@ def _level_1(structure: Structure, r: Regressor) -> ByCell:
 
 def _centre(design: Design, r: Regressor) -> ByCell:
     centre = design.centres.of(r)
-    return centre[design.cells.group] if isinstance(centre, np.ndarray) else centre
+    return centre[design.group_variables.group] if isinstance(centre, np.ndarray) else centre
 
 
 def _is_affine(expression: Expression, source: Input) -> bool:

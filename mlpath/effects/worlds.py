@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mlpath.arrays import Array
-from mlpath.design.problem import certain_sides
+from mlpath.design.centres import certain_sides
 from mlpath.design.scenario import column_at, is_variable, values_of
 from mlpath.effects.causes import number
 from mlpath.effects.population import Population
@@ -258,7 +258,7 @@ class Worlds:
         self, expression: Expression, piece: str, step: int, world: World, by_group: bool
     ) -> Array:
         structure, design = self.structure, self.design
-        if piece in structure.at and piece not in design.memory.levels:
+        if piece in structure.at and piece not in design.transforms.categories:
             return np.array(number(piece, structure.at[piece]))
         if structure.is_variable(piece):
             return self._variable(
@@ -277,7 +277,7 @@ class Worlds:
         )
 
     def _evaluated(self, expression: Expression, piece: str, inputs: dict[str, Array]) -> Array:
-        if expression.bare and expression.text not in self.design.memory.levels:
+        if expression.bare and expression.text not in self.design.transforms.categories:
             return inputs[expression.text]
         arrays = np.broadcast_arrays(*inputs.values())
         flat = {name: each.ravel() for name, each in zip(inputs, arrays, strict=True)}

@@ -56,18 +56,18 @@ class Sampler:
     def __init__(
         self,
         estimates: Estimates,
-        sampling: ParameterCovariance,
+        covariance: ParameterCovariance,
         places: Sequence[int],
         rows: Sequence[int],
     ) -> None:
         self.centre = Parameters.of([estimates]).part(places, rows)
-        self._size, self._equations, table = len(rows), len(estimates.psi), sampling.table
+        self._size, self._equations, table = len(rows), len(estimates.psi), covariance.table
         # Each entry's row of the table, or -1 above a diagonal and where the model has a zero.
         matrices = table.tau_places[rows][:, rows], table.psi_places
         entries = np.concatenate([places, *(np.tril(m + 1).ravel() - 1 for m in matrices)])
         entries = entries.astype(int)
-        free = (entries >= 0) & (np.diag(sampling.joint)[entries] > 0)
-        cov = sampling.joint[np.ix_(entries[free], entries[free])]
+        free = (entries >= 0) & (np.diag(covariance.joint)[entries] > 0)
+        cov = covariance.joint[np.ix_(entries[free], entries[free])]
         # The symmetric root is unique, so fits that differ by rounding get the same intervals.
         self._root = np.zeros((len(cov), len(entries)))
         self._root[:, free] = symmetric_roots(cov[None])[0].T

@@ -111,7 +111,7 @@ class Information:
 def point_estimates(optimum: Optimum, design: Design, reml: bool) -> Estimates:
     space, theta = optimum.coordinates.space, optimum.theta
     table, scaling = design.layout.parameters, design.problem.scaling
-    gamma = scaling.offset + scaling.fixed @ optimum.point.gamma
+    gamma = scaling.origin + scaling.fixed @ optimum.point.gamma
     return Estimates(
         table=table,
         values=table.vector(gamma, scaling.tau(space.tau(theta)), scaling.psi(space.psi(theta))),

@@ -176,14 +176,14 @@ def homogeneity(squares: Array, freedom: Array) -> tuple[float, int, float, int]
         return np.nan, 0, np.nan, groups
     logs = np.log(squares[used] / freedom[used])
 
-    def spread(values: Array, weights: Array) -> float:
+    def squares_about_mean(values: Array, weights: Array) -> float:
         return float(weights @ (values - np.average(values, weights=weights)) ** 2)
 
     variance = special.polygamma(1, half)
-    exact = spread(logs - special.digamma(half) + np.log(half), 1 / variance)
+    exact = squares_about_mean(logs - special.digamma(half) + np.log(half), 1 / variance)
     excess = 1 + np.mean(special.polygamma(3, half) / variance**2) / 2 * (1 - 1 / groups)
     pvalue = special.chdtrc((groups - 1) / excess, exact / excess)
-    return spread(logs, half), groups - 1, float(pvalue), groups
+    return squares_about_mean(logs, half), groups - 1, float(pvalue), groups
 
 
 def posterior_distance(mean: Array, cov: Array, tau: Array, rank: int) -> Array:
@@ -193,7 +193,7 @@ def posterior_distance(mean: Array, cov: Array, tau: Array, rank: int) -> Array:
     scale = np.sqrt(np.where(np.diag(tau) > 0, np.diag(tau), np.inf))
     values, vectors = np.linalg.eigh(tau / scale / scale[:, None])
     whitener = (vectors[:, -rank:] / np.sqrt(values[-rank:])).T / scale
-    spread = np.eye(rank)[..., None] - batched.congruent(whitener, cov)
-    inverse, diagonal = batched.inverse_root(spread, 1e-9)
+    explained = np.eye(rank)[..., None] - batched.congruent(whitener, cov)
+    inverse, diagonal = batched.inverse_root(explained, 1e-9)
     squares = np.sum(batched.apply(inverse, whitener @ mean) ** 2, axis=0)
     return np.where(diagonal.all(axis=0), squares, np.nan)

@@ -66,7 +66,7 @@ def by_cluster(design: Design, reml: bool, point: Evaluation) -> Evaluation:
     """The same point, of a likelihood that pools nothing over clusters and so can give scores."""
     if not design.layout.moments_suffice:
         return point
-    complete = prepare(design.layout, design.complete_summary, None, complete=True)
+    complete = prepare(design.layout, design.complete_statistics, None, complete=True)
     return TwoLevel(complete.reduced, reml).evaluate(point.theta)
 
 

@@ -73,7 +73,7 @@ class Fit:
     design: Design
     options: Options
     estimates: Estimates
-    sampling: ParameterCovariance
+    covariance: ParameterCovariance
     freedom: DegreesOfFreedom
     nodes: int | None = None
     nodes_capped: bool = False
@@ -89,7 +89,7 @@ class Fit:
         return self.memo.point
 
     @property
-    def effects(self) -> dict[str, Posterior]:
+    def random_effects(self) -> dict[str, Posterior]:
         """Each factor's empirical Bayes residuals and their covariance given γ."""
         if self.memo.random_effects is None:
             self.memo.random_effects = self.posteriors(with_slopes=False)
@@ -111,7 +111,7 @@ class Fit:
             scale, slopes = scaling.random[rows, rows], posterior.gamma_slopes
             live = np.diag(self.estimates.tau)[rows, None] > 0
             if slopes is not None:
-                root = scaling.standardised(self.sampling.gls_root)
+                root = scaling.standardised(self.covariance.gls_root)
                 slopes = np.tensordot(scale * live, root.T @ slopes, 1)
             cov = batched.congruent(scale * live, posterior.cov)
             found[name] = Posterior(scale * live @ posterior.mean, cov, slopes)
@@ -121,7 +121,7 @@ class Fit:
         """Each outcome's mean on the analysed rows, under the empirical Bayes coefficients."""
         design, gamma = self.design, self.estimates.gamma
         frame = PredictionRows.fitted(design)
-        effects = {name: each.mean for name, each in self.effects.items()}
+        effects = {name: each.mean for name, each in self.random_effects.items()}
         outcomes = {k: design.layout.outcomes[k] for k in design.layout.individual}
         return {
             outcome.name: outcome.family.mean(linear_predictor(design, k, frame, gamma, effects))
@@ -146,13 +146,15 @@ class Fit:
         rows = {regressor.key: row for row, regressor in enumerate(coefficients)}
         fitted = (owners == np.arange(len(rows))[:, None]) * self.estimates.gamma @ columns
         for parent, codes in level.parents.items():
-            for r, values in zip(layout.random[parent], self.effects[parent].mean, strict=True):
+            for r, values in zip(
+                layout.random[parent], self.random_effects[parent].mean, strict=True
+            ):
                 if r.key in rows:
                     fitted[rows[r.key]] += values[codes]
                 elif r.between:
                     fitted[rows[r.equation, r.within, ()]] += values[codes] * level.between([r])[0]
         total = fitted.copy()
-        total[[rows[r.key] for r in layout.random[factor]]] += self.effects[factor].mean
+        total[[rows[r.key] for r in layout.random[factor]]] += self.random_effects[factor].mean
         return coefficients, fitted, total
 
     @cached_property
@@ -166,5 +168,5 @@ class Fit:
             for question, fit in self.memo.refits.items()
             if question.startswith(WITHIN) and not design.has_moments
         }
-        memo = replace(self.memo, point=None, random_effects=self.effects, refits=kept)
+        memo = replace(self.memo, point=None, random_effects=self.random_effects, refits=kept)
         return replace(self, design=design, memo=memo)

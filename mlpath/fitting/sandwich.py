@@ -19,7 +19,7 @@ def sandwich(
     options: Options,
     point: Evaluation,
     found: Information,
-    sampling: ParameterCovariance,
+    covariance: ParameterCovariance,
     shifts: Array,
 ) -> tuple[ParameterCovariance, DegreesOfFreedom]:
     """The sum of the squared influences C s_γ + J cov(θ) s_θ of the outermost factor's groups.
@@ -36,6 +36,6 @@ def sandwich(
     through_gamma = leverage.scores @ np.linalg.solve(leverage.root, profile.cov)
     influence = directions @ variance_changes(design, found.observed)
     influence[:, : len(fixed)] = (through_gamma + directions @ shifts.T) @ fixed.T
-    sampling = replace(sampling, joint=influence.T @ influence)
+    covariance = replace(covariance, joint=influence.T @ influence)
     arrays = leverage.own, leverage.shared
-    return sampling, DegreesOfFreedom("bell-mccaffrey", fixed @ leverage.root, arrays)
+    return covariance, DegreesOfFreedom("bell-mccaffrey", fixed @ leverage.root, arrays)

@@ -44,14 +44,14 @@ def fit(design: Design, options: Options, joint: bool = False) -> Fit:
     plain = options.reml and len(design.layout.outcomes) == 1 and not joint
     corrected = options.ddf is None and options.cov_type == "nonrobust" and not plain
     joint = corrected or (joint and options.cov_type != "gls")
-    sampling = model_based(found, design, joint)
+    covariance = model_based(found, design, joint)
     shifts = found.gamma_shifts * joint
     if options.cov_type in SANDWICHES:
-        sampling, freedom = sandwich(design, options, optimum.point, found, sampling, shifts)
+        covariance, freedom = sandwich(design, options, optimum.point, found, covariance, shifts)
     elif corrected and design.layout.space.variances:
-        sampling, freedom = _corrected(design, options, optimum, found, sampling)
+        covariance, freedom = _corrected(design, options, optimum, found, covariance)
     elif options.ddf == "kenward-roger":
-        sampling, freedom = _kenward_roger(design, optimum, found, sampling, shifts)
+        covariance, freedom = _kenward_roger(design, optimum, found, covariance, shifts)
     elif found.profile.cov_slopes is None:
         freedom = DegreesOfFreedom("normal", scaling.fixed)
     else:
@@ -62,7 +62,7 @@ def fit(design: Design, options: Options, joint: bool = False) -> Fit:
         freedom = DegreesOfFreedom(options.ddf, scaling.fixed, (_hlm_freedom(design),))
     estimates = point_estimates(optimum, design, options.reml)
     nodes, capped = quadrature_of(likelihood)
-    return Fit(design, options, estimates, sampling, freedom, nodes, capped, Memo(optimum.point))
+    return Fit(design, options, estimates, covariance, freedom, nodes, capped, Memo(optimum.point))
 
 
 def _require_separable_errors(design: Design, optimum: Optimum, found: Information) -> None:
@@ -90,7 +90,7 @@ def _corrected(
     options: Options,
     optimum: Optimum,
     found: Information,
-    sampling: ParameterCovariance,
+    covariance: ParameterCovariance,
 ) -> tuple[ParameterCovariance, DegreesOfFreedom]:
     """Add to the joint covariance what C loses, on average, by being taken at estimated variances.
 
@@ -111,16 +111,16 @@ def _corrected(
         kept = np.clip(1 - shares, _LEAST_KEPT, 1)
         added = added + axes * (1 / kept - 1) @ axes.T
         spare = axes * np.sqrt(kept) @ axes.T
-    cov = sampling.cov + root @ added @ root.T
+    cov = covariance.cov + root @ added @ root.T
     freedom = DegreesOfFreedom("corrected", root, (spare, changes), most=design.nobs)
-    return sampling.with_cov((cov + cov.T) / 2), freedom
+    return covariance.with_cov((cov + cov.T) / 2), freedom
 
 
 def _kenward_roger(
     design: Design,
     optimum: Optimum,
     found: Information,
-    sampling: ParameterCovariance,
+    covariance: ParameterCovariance,
     shifts: Array,
 ) -> tuple[ParameterCovariance, DegreesOfFreedom]:
     dependence = optimum.point.dependence(found.expected)
@@ -129,7 +129,7 @@ def _kenward_roger(
     unadjusted = np.eye(len(moved)) + moved @ moved.T
     cov = root @ (unadjusted + 2 * dependence.added_cov) @ root.T
     freedom = DegreesOfFreedom("kenward-roger", root, (unadjusted, dependence.first))
-    return sampling.with_cov(cov), freedom
+    return covariance.with_cov(cov), freedom
 
 
 def _hlm_freedom(design: Design) -> Array:

@@ -86,10 +86,10 @@ def fit_entropy(
     table, none = design.layout.parameters.without_variances(), np.empty((0, 0))
     estimates = Estimates(table, np.concatenate(gamma), duals.sum(axis=1), converged, ())
     root = np.vstack(roots)
-    sampling = ParameterCovariance(table, root @ root.T, np.empty((len(table), 0)), none)
+    covariance = ParameterCovariance(table, root @ root.T, np.empty((len(table), 0)), none)
     options = Options(reml=False, method="gme", cov_type="CR3", ddf="hlm", maxiter=maxiter)
     memo = Memo(random_effects={design.layout.groups: Posterior(np.vstack(effects), none, None)})
-    fit = Fit(design, options, estimates, sampling, _freedom(design), memo=memo)
+    fit = Fit(design, options, estimates, covariance, _freedom(design), memo=memo)
     return EntropyFit(fit, points, list(zip(*parts, strict=True)), violations.max(axis=1))
 
 

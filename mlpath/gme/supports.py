@@ -109,9 +109,9 @@ def build_equation(
     outcome = design.columns.product((name,)) - removed_mean(design, k, frame)
     params = [layout.params[place] for place in layout.params_of(k)]
     members = [regressor for regressor in layout.all_random if regressor.equation == k]
-    spread, constant = float(outcome.std()), any(not r.within + r.between for r in params)
+    sd, constant = float(outcome.std()), any(not r.within + r.between for r in params)
     # Without an intercept, the paths must reach the outcome's level too.
-    size = spread if constant else float(np.sqrt(np.mean(outcome**2)))
+    size = sd if constant else float(np.sqrt(np.mean(outcome**2)))
     fixed, coefficients = _columns(
         params, frame, chosen[0], _COEFFICIENT_BOUND * size, outcome.mean()
     )
@@ -119,10 +119,10 @@ def build_equation(
     fixed *= coefficients.bound[:, None]
 
     largest, typical = _residual_sizes(outcome, fixed)
-    reach = _DISTURBANCE_BOUND * max(spread, typical)
+    reach = _DISTURBANCE_BOUND * max(sd, typical)
     random, effects = _columns(members, frame, chosen[1], reach, 0.0)
     random *= effects.bound[:, None]
-    _, bound = chosen[2].get(name, (0.0, max(_DISTURBANCE_BOUND * spread, _MARGIN * largest)))
+    _, bound = chosen[2].get(name, (0.0, max(_DISTURBANCE_BOUND * sd, _MARGIN * largest)))
     for values in (outcome, fixed, random):
         values /= bound
     groups = design.columns.factors[0]

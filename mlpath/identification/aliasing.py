@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
-from mlpath.design.problem import dependent_design
+from mlpath.design.collinearity import dependent_design
 from mlpath.design.record import Design
 from mlpath.errors import listing
 from mlpath.likelihood.scaling import DependentColumn

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from mlpath.arrays import Array
-from mlpath.design.problem import regressor_values
+from mlpath.design.centres import regressor_values
 from mlpath.design.record import Design
 from mlpath.errors import listing
 from mlpath.identification.aliasing import dependent, narrowed, without
@@ -91,7 +91,7 @@ def _find(design: Design, k: int) -> dict[str, CertainCell]:
             members = members[_spanned(fixed, members)]
             for row in rows[members.argmax(axis=1)]:
                 where = " and ".join(
-                    f"'{text}' is '{design.memory.levels[text][levels[text][row]]}'"
+                    f"'{text}' is '{design.transforms.categories[text][levels[text][row]]}'"
                     for text in term
                 )
                 values = {
@@ -108,7 +108,7 @@ def _find(design: Design, k: int) -> dict[str, CertainCell]:
 
 def _levels(design: Design, texts: set[str]) -> dict[str, Array]:
     """Each row's level of some factors."""
-    evaluator = Evaluator(design.rows, design.context, design.columns.factors, design.memory)
+    evaluator = Evaluator(design.rows, design.context, design.columns.factors, design.transforms)
     return {
         t: codes.at() for t in texts if (codes := evaluator.encode(design.expressions[t]).codes)
     }

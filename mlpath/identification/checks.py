@@ -74,7 +74,7 @@ def identified(design: Design) -> Design:
     else:
         refuse_separation(design)
         refuse_separating_groups(design)
-    refuse_outcome_means(layout, design.summary)
+    refuse_outcome_means(layout, design.statistics)
     return design
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from mlpath.arrays import Array
-from mlpath.design.problem import regressor_values
+from mlpath.design.centres import regressor_values
 from mlpath.design.record import Design
 from mlpath.errors import listing
 from mlpath.likelihood.generalized import separated
@@ -57,7 +57,7 @@ def _reads_in_disguise(design: Design, k: int, j: int) -> bool:
 
     That outcome is then an ancestor, and a covariance of the errors would compete with its path.
     """
-    layout, summary = design.layout, design.summary
+    layout, statistics = design.layout, design.statistics
     own = [r.column for r in layout.coefficients if r.within and r.equation == j]
     further = [
         r.column
@@ -65,11 +65,11 @@ def _reads_in_disguise(design: Design, k: int, j: int) -> bool:
         if r.within and r.equation == k and r.column not in own
         if not any(design.expression_of(piece).lagged for piece in r.within)
     ]
-    freedom = design.nobs - len(summary.sizes) - len(own)
+    freedom = design.nobs - len(statistics.sizes) - len(own)
     if not further or freedom <= 2 * len(further):
         return False
-    places = [summary.places[column] for column in ((layout.outcomes[j].name,), *own, *further)]
-    cross = _correlations(summary.moments.pooled[np.ix_(places, places)])
+    places = [statistics.places[column] for column in ((layout.outcomes[j].name,), *own, *further)]
+    cross = _correlations(statistics.moments.pooled[np.ix_(places, places)])
 
     def unexplained(count: int) -> Array:
         others = slice(1, 1 + count)
@@ -90,11 +90,11 @@ def _determining(design: Design, k: int, partners: Sequence[int]) -> list[int]:
 
     Shares that sum to one are such, and so is a total beside its parts.
     """
-    layout, summary = design.layout, design.summary
+    layout, statistics = design.layout, design.statistics
     columns = [(layout.outcomes[j].name,) for j in (k, *partners)]
     own = [r.column for r in layout.coefficients if r.within and r.equation in (k, *partners)]
-    places = [summary.places[column] for column in dict.fromkeys([*columns, *own])]
-    cross = _correlations(summary.moments.pooled[np.ix_(places, places)])
+    places = [statistics.places[column] for column in dict.fromkeys([*columns, *own])]
+    cross = _correlations(statistics.moments.pooled[np.ix_(places, places)])
     slopes = np.linalg.lstsq(cross[1:, 1:], cross[1:, 0], rcond=1e-12)[0]
     exact = slopes @ cross[1:, 0] > 1 - _UNEXPLAINED
     return [j for j, slope in zip(partners, slopes, strict=False) if exact and abs(slope) > 1e-6]

@@ -5,14 +5,10 @@ from itertools import product
 
 import numpy as np
 
-from mlpath.design.problem import (
-    SufficientStatistics,
-    certain_sides,
-    group_product,
-    prepare,
-    regressor_values,
-)
+from mlpath.design.centres import certain_sides, regressor_values
+from mlpath.design.problem import group_product, prepare
 from mlpath.design.record import Design
+from mlpath.design.statistics import SufficientStatistics
 from mlpath.errors import DataError, listing
 from mlpath.identification.certain_cells import may_be_infinite
 from mlpath.likelihood.generalized import separated
@@ -22,7 +18,7 @@ from mlpath.terms.columns import ALL
 _SAME_AS_MEAN = 0.9999
 
 
-def refuse_outcome_means(layout: Layout, summary: SufficientStatistics) -> None:
+def refuse_outcome_means(layout: Layout, statistics: SufficientStatistics) -> None:
     """Refuse an outcome's group mean as predictor of a coefficient that covaries with it."""
     random = layout.random[layout.groups]
     for block in layout.blocks:
@@ -32,7 +28,7 @@ def refuse_outcome_means(layout: Layout, summary: SufficientStatistics) -> None:
         for regressor, outcome in product(members, outcomes):
             params = layout.params_at(layout.groups, regressor.equation, regressor.within)
             predictors = [param.between for param in params if param.between]
-            if culprit := _predictor_of_means(outcome, predictors, summary):
+            if culprit := _predictor_of_means(outcome, predictors, statistics):
                 own = layout.outcomes[regressor.equation].name == outcome
                 advice = ' and use effects(..., level="between"), or pass path_cov="by_equation"'
                 raise DataError(
@@ -43,13 +39,13 @@ def refuse_outcome_means(layout: Layout, summary: SufficientStatistics) -> None:
 
 
 def _predictor_of_means(
-    outcome: str, predictors: list[Interaction], summary: SufficientStatistics
+    outcome: str, predictors: list[Interaction], statistics: SufficientStatistics
 ) -> Interaction:
     """The weightiest of some predictors, if together they reproduce an outcome's group means."""
-    moments, place, groups = summary.moments, summary.places[outcome,], len(summary.sizes)
+    moments, place, groups = statistics.moments, statistics.places[outcome,], len(statistics.sizes)
     if not predictors or groups < len(predictors) + 4:
         return ()
-    design = np.array([group_product(p, summary.group_values) for p in predictors])
+    design = np.array([group_product(p, statistics.group_values) for p in predictors])
     design -= design.mean(axis=1, keepdims=True)
     design /= np.maximum(np.linalg.norm(design, axis=1, keepdims=True), 1e-300)
     means = moments.means[place] - moments.means[place].mean()
@@ -57,8 +53,8 @@ def _predictor_of_means(
     left = (means - weights @ design) ** 2
     explained = left.sum() < (1 - _SAME_AS_MEAN) * (means @ means)
     # A real predictor, however strong, leaves the means' sampling error unexplained.
-    sampling = moments.pooled[place, place] / max(summary.sizes.sum() - groups, 1)
-    if explained and left @ moments.weight / groups < 0.2 * sampling:
+    covariance = moments.pooled[place, place] / max(statistics.sizes.sum() - groups, 1)
+    if explained and left @ moments.weight / groups < 0.2 * covariance:
         return predictors[int(np.argmax(np.abs(weights)))]
     return ()
 
@@ -68,7 +64,7 @@ def require_error_variance(design: Design) -> None:
     layout, reduced = design.layout, design.problem.reduced
     if layout.error_pairs:
         # Linked equations are reduced on each other's predictors, so a mediator would fit itself.
-        reduced = prepare(replace(layout, error_pairs=()), design.summary, None).reduced
+        reduced = prepare(replace(layout, error_pairs=()), design.statistics, None).reduced
     for k in layout.individual:
         own = np.flatnonzero(reduced.column_equation == k)
         cross = reduced.remainder[own[:, None], own]
@@ -79,7 +75,7 @@ def require_error_variance(design: Design) -> None:
         varying = reduced.fixed[(reduced.row_equation == k) & (reduced.row_slot > 0), -1]
         rounding = 1e-14 * (cross[-1, -1] + np.sum(varying**2)) + 1e-20 * rows
         left = cross[-1, -1] - np.sum((cross[-1, :-1] @ vectors[:, fitted]) ** 2 / values[fitted])
-        if left > rounding or layout.outcomes[k].known:
+        if left > rounding or layout.outcomes[k].known_variance:
             continue
         if rows > np.count_nonzero(reduced.fixed[reduced.row_equation == k, -1]) + fitted.sum():
             names = (layout.params[place].name for place in layout.params_of(k))

@@ -175,7 +175,7 @@ class _MeanFunction:
         return np.where(np.abs(rows) > _NEGLIGIBLE**2, rows, 0)
 
     def _count(self, factor: str) -> int:
-        return len(self._design.memory.levels[factor])
+        return len(self._design.transforms.categories[factor])
 
     def _parts(self, place: int) -> list[_Product]:
         """A column, and what centring a product takes from it. Group means count as their mean."""
@@ -206,7 +206,7 @@ def _subsets(names: Names) -> list[Names]:
 
 def _level_values(design: Design, pieces: Collection[str]) -> dict[str, Array]:
     """Each categorical piece's value at each level of its factor."""
-    sources, levels = design.layout.sources, design.memory.levels
+    sources, levels = design.layout.sources, design.transforms.categories
     categorical = {piece: sources[piece] for piece in pieces if sources[piece][0] in levels}
     tables: dict[str, Array] = {}
     for text, reduced in set(categorical.values()):
@@ -221,7 +221,7 @@ def _level_values(design: Design, pieces: Collection[str]) -> dict[str, Array]:
 
 def _coding(design: Design, text: str) -> Evaluated:
     """A factor's call to C() with its levels for the data, so that no rows are needed."""
-    expression, levels = design.expressions[text], pd.Series(design.memory.levels[text])
+    expression, levels = design.expressions[text], pd.Series(design.transforms.categories[text])
     call = ast.parse(expression.code, mode="eval").body
     if not (isinstance(call, ast.Call) and ast.unparse(call.func) == "C" and call.args):
         return Evaluated(levels)

@@ -98,7 +98,10 @@ def _group_resampler(design: Design) -> Callable[[np.random.Generator], Columns]
             factors.append(Grouping(factor.name, codes, pd.RangeIndex(codes.max() + 1)))
         pieces = {name: piece.restricted(rows) for name, piece in columns.pieces.items()}
         return Columns(
-            len(rows), pieces, factors, None if columns.weights is None else columns.weights[rows]
+            len(rows),
+            pieces,
+            factors,
+            None if columns.precisions is None else columns.precisions[rows],
         )
 
     return draw

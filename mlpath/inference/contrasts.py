@@ -61,7 +61,7 @@ def t_test(
     fit: Fit, contrasts: Array, null: Array | float = 0.0, cov: Array | None = None
 ) -> TTest:
     """Test each of (n, p) contrasts on its own, under the fit's covariance unless one is given."""
-    cov = fit.sampling.cov if cov is None else cov
+    cov = fit.covariance.cov if cov is None else cov
     free, _ = fit.design.layout.parameters.in_free_terms(contrasts)
     errors = np.sqrt(np.sum(free @ cov * free, axis=1))
     freedom = np.where(free.any(axis=1), fit.freedom.single(free), np.nan)
@@ -70,7 +70,7 @@ def t_test(
 
 def coefficient_tests(fit: Fit) -> TTest:
     """Test each γ against zero."""
-    gamma, errors = fit.estimates.gamma, np.sqrt(np.diag(fit.sampling.cov))
+    gamma, errors = fit.estimates.gamma, np.sqrt(np.diag(fit.covariance.cov))
     table = fit.design.layout.parameters
     freedom = fit.freedom.single(table.solution[:-1, :-1])
     return TTest(gamma, errors, np.where(table.fixed_coefficients, np.nan, freedom))
@@ -80,7 +80,7 @@ def wald_test(
     fit: Fit, contrasts: Array, null: Array | float = 0.0, cov: Array | None = None
 ) -> WaldTest:
     """Test (n, p) contrasts together. Those that repeat earlier ones do not count."""
-    own, table = fit.sampling.cov, fit.design.layout.parameters
+    own, table = fit.covariance.cov, fit.design.layout.parameters
     errors = np.where(table.fixed_coefficients, 1, np.sqrt(np.diag(own)))
     hypothesis = _independent(contrasts, np.broadcast_to(null, len(contrasts)), errors)
     if hypothesis is None:

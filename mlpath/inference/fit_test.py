@@ -136,7 +136,9 @@ def _group_level_paths(design: Design) -> Iterator[Regressor]:
                 position[j] < position[k] and k not in graph.ancestors(j) for j in sources
             )
             if outcome.group_level:
-                earlier &= set(layout.levels[outcome.name]) <= set(layout.levels[piece])
+                earlier &= set(layout.constant_within[outcome.name]) <= set(
+                    layout.constant_within[piece]
+                )
             elif not set(sources) <= set(layout.among_groups):
                 continue
             if earlier and expression in typed and not inputs_of(design, piece) <= present:

@@ -97,7 +97,7 @@ def _linked(layout: Layout, pair: tuple[int, int]) -> frozenset[object]:
 
 def _fingerprint(design: Design, column: Interaction) -> tuple[float, float]:
     """A column's mean and sum of squares, which no order of rows or choice of groups changes."""
-    moments, place = design.summary.moments, design.summary.places[column]
+    moments, place = design.statistics.moments, design.statistics.places[column]
     mean = np.average(moments.means[place], weights=moments.weight)
     return mean, moments.pooled[place, place] + moments.weight @ (moments.means[place] - mean) ** 2
 
@@ -125,7 +125,9 @@ def _require_same_data(first: Design, second: Design) -> None:
     for outcome in first.layout.outcomes:
         name = outcome.name
         if outcome.group_level:
-            values, other = (np.sort(design.cells.values[name]) for design in (first, second))
+            values, other = (
+                np.sort(design.group_variables.values[name]) for design in (first, second)
+            )
             same = values.shape == other.shape and np.allclose(values, other, 1e-9, 0)
         else:
             same = _same_column(first, second, (name,))
@@ -144,11 +146,11 @@ def _same_members(first: Design, second: Design, factor: str) -> bool:
     name, means = (first.layout.outcomes[0].name,), []
     for design in (first, second):
         if factor == design.layout.groups:
-            means.append(design.summary.centres.by_group[name])
+            means.append(design.statistics.centres.by_group[name])
         else:
             means.append(design.rows.groupings[factor].means(design.columns.product(name)))
-    spread = np.sqrt(_fingerprint(first, name)[1] / first.nobs)
-    return np.allclose(np.sort(means[0]), np.sort(means[1]), 1e-12, 1e-9 * spread)
+    sd = np.sqrt(_fingerprint(first, name)[1] / first.nobs)
+    return np.allclose(np.sort(means[0]), np.sort(means[1]), 1e-12, 1e-9 * sd)
 
 
 def _require_same_conditioning(full: Design, restricted: Design) -> None:

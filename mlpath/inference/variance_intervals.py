@@ -26,13 +26,15 @@ def correlations(cov: Array) -> Array:
 def variance_intervals(fit: Fit, alpha: float) -> dict[tuple[str, str], tuple[Any, ...]]:
     """For each of `variance_labels`, its estimate and its lower and upper limits."""
     layout, rows = fit.design.layout, dict[tuple[str, str], tuple[Any, ...]]()
-    table, values, sampling = fit.estimates.table, fit.estimates.values, fit.sampling
-    estimates, errors = table.with_correlations(values), sampling.variance_errors
+    table, values, covariance = fit.estimates.table, fit.estimates.values, fit.covariance
+    estimates, errors = table.with_correlations(values), covariance.variance_errors
     for label, place in variance_labels(table).items():
         row, estimate = table.rows[place], estimates[place]
         if row.place[0] != row.place[1]:
             three = [*table.variances_of(row), place]
-            lower, upper = correlation_interval(values[three], sampling.expected_root[three], alpha)
+            lower, upper = correlation_interval(
+                values[three], covariance.expected_root[three], alpha
+            )
             rows[label] = estimate, np.fmin(lower, estimate), np.fmax(upper, estimate)
             continue
         freedom = 0

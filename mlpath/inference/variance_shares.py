@@ -30,7 +30,7 @@ def intraclass_correlations(fit: Fit, factor: str) -> dict[str, float]:
     for k in layout.individual:
         outcome = layout.outcomes[k]
         latent, shares[outcome.name] = outcome.family.latent_variance, np.nan
-        if latent and not outcome.known:
+        if latent and not outcome.known_variance:
             empty = _refit(fit, intercept_only(layout, k), fit.options.quadrature)
             variances = np.diag(empty.tau)
             total = variances.sum() + latent * empty.psi[0, 0]

@@ -71,8 +71,8 @@ def likelihood_ratio_tests(fit: Fit, factor: str) -> list[VarianceTest]:
             statistic = max(2 * (fit.estimates.trace[-1] - llf), 0.0)
         freedom = len(next(block for block in layout.blocks if row in block))
         own = row - layout.rows_of(factor).start
-        posterior, pieces = fit.effects[factor].cov[own, own], layout.all_random[row].between
-        if pieces and all(factor in layout.levels[piece] for piece in pieces):
+        posterior, pieces = fit.random_effects[factor].cov[own, own], layout.all_random[row].between
+        if pieces and all(factor in layout.constant_within[piece] for piece in pieces):
             # One arm's intercept, say, does not reach the other arm's groups.
             posterior = posterior[design.levels[factor].moderators[pieces] != 0]
         tests.append(
@@ -129,7 +129,7 @@ def homogeneity_tests(fit: Fit) -> dict[str, tuple[float, ...]]:
 
 def _fits_at(design: Design, gamma: Array) -> GroupFits:
     scaling = design.problem.scaling
-    return fit_groups(design.problem, scaling.standardised(gamma - scaling.offset))
+    return fit_groups(design.problem, scaling.standardised(gamma - scaling.origin))
 
 
 def own_regressions(design: Design) -> tuple[Array, GroupFits]:
@@ -143,5 +143,5 @@ def own_regressions(design: Design) -> tuple[Array, GroupFits]:
             "A group's own regression has every fixed and every random term, so write the fixed "
             f"part with the same terms as the bars, as in f + x for 0 + f + x. {error}"
         ) from None
-    fits = fit_groups(problem, np.zeros(len(problem.scaling.offset)))
-    return problem.scaling.offset[:, None] + fits.residuals, fits
+    fits = fit_groups(problem, np.zeros(len(problem.scaling.origin)))
+    return problem.scaling.origin[:, None] + fits.residuals, fits

@@ -53,7 +53,7 @@ class IndependentSystems:
     def scaling(self, bases: Sequence[Scaling]) -> Scaling:
         """The whole model's basis, from the parts' own."""
         return Scaling(
-            offset=np.concatenate([each.offset for each in bases]),
+            origin=np.concatenate([each.origin for each in bases]),
             fixed=block_diagonal([each.fixed for each in bases]),
             free=np.concatenate([each.free for each in bases]),
             random=_scattered([each.random for each in bases], self.tau_rows),

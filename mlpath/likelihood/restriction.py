@@ -40,11 +40,11 @@ def restrict(scaling: Scaling, solution: Array) -> tuple[Restriction, Scaling]:
     That way leads through the free coefficients, so a fixed one is exactly its value.
     """
     free = np.diag(solution)[:-1] != 0
-    weights, near = solution[:-1, :-1][:, free], solution[:-1] @ np.append(scaling.offset, 1)
+    weights, near = solution[:-1, :-1][:, free], solution[:-1] @ np.append(scaling.origin, 1)
     basis, root = np.linalg.qr(scaling.standardised(weights))
-    point, fixed = scaling.standardised(near - scaling.offset), weights @ upper_inverse(root)
+    point, fixed = scaling.standardised(near - scaling.origin), weights @ upper_inverse(root)
     along = point @ basis
-    restricted = replace(scaling, offset=near - fixed @ along, fixed=fixed, free=free)
+    restricted = replace(scaling, origin=near - fixed @ along, fixed=fixed, free=free)
     return Restriction(point - basis @ along, basis), restricted
 
 

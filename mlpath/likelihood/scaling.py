@@ -33,9 +33,9 @@ class Scaling:
 
     Attributes
     ----------
-    offset : (p,)
+    origin : (p,)
     fixed : (p, f)
-        γ = offset + fixed γ°. Without constraints, f is p.
+        γ = origin + fixed γ°. Without constraints, f is p.
     free : (p,)
         Marks the f free coefficients, whose rows of `fixed` are triangular.
     random : (Q, Q)
@@ -46,16 +46,16 @@ class Scaling:
         What the outcomes' units add to the log-likelihood.
     """
 
-    offset: Array
+    origin: Array
     fixed: Array
     free: Array
     random: Array
     scales: Array
     log_jacobian: float
 
-    def with_weights(self, log_weights: float) -> "Scaling":
+    def with_precisions(self, log_precisions: float) -> "Scaling":
         """Count the known variances that the rows were divided by."""
-        return replace(self, log_jacobian=self.log_jacobian + log_weights / 2)
+        return replace(self, log_jacobian=self.log_jacobian + log_precisions / 2)
 
     def standardised(self, change: Array) -> Array:
         """The change in γ° that makes a change in γ, given as (p,) or (p, n)."""
@@ -70,7 +70,7 @@ class Scaling:
     def theta(self, space: VarianceParameters, gamma: Array, tau: Array, psi: Array) -> Array:
         """The standardised θ of parameters on the data's scale."""
         inverse = np.linalg.inv(self.random)
-        rest = self.standardised(gamma - self.offset)[: space.unconstrained]
+        rest = self.standardised(gamma - self.origin)[: space.unconstrained]
         return space.pack(inverse @ tau @ inverse.T, psi / self.scales / self.scales[:, None], rest)
 
     def loglike(self, deviance: Array, reml: bool) -> Array:
@@ -163,11 +163,11 @@ def combine(
     """The basis from each equation's `standardiser` and, by factor, its random design's."""
     scales = np.array([1 / matrix[-1, -1] for matrix in standardisers])
     unscaled = [matrix * scale for matrix, scale in zip(standardisers, scales, strict=True)]
-    offset = np.concatenate([-matrix[:-1, -1] for matrix in unscaled])
+    origin = np.concatenate([-matrix[:-1, -1] for matrix in unscaled])
     return Scaling(
-        offset=offset,
+        origin=origin,
         fixed=block_diagonal([matrix[:-1, :-1] for matrix in unscaled]),
-        free=np.ones(len(offset), dtype=bool),
+        free=np.ones(len(origin), dtype=bool),
         random=block_diagonal(
             [m * scale for factor in whiteners for m, scale in zip(factor, scales, strict=True)]
         ),

@@ -23,7 +23,7 @@ def common_fits(design: Design, clustered: bool) -> tuple[LeastSquares, LeastSqu
     layout = design.layout
     needs.POOLING.require(needs.traits(layout))
     problem = (
-        prepare(layout, design.complete_summary, None, True) if layout.moments_suffice else None
+        prepare(layout, design.complete_statistics, None, True) if layout.moments_suffice else None
     )
 
     def regression(k: int, dummies: bool) -> LeastSquares:
@@ -38,7 +38,7 @@ def common_fits(design: Design, clustered: bool) -> tuple[LeastSquares, LeastSqu
             found = regression(k, dummies)
             target.estimate[places], target.se[places] = found.estimate, found.se
     absorbed = [
-        not r.within and all(layout.groups in layout.levels[piece] for piece in r.between)
+        not r.within and all(layout.groups in layout.constant_within[piece] for piece in r.between)
         for r in layout.params
     ]
     within.estimate[absorbed] = within.se[absorbed] = np.nan
@@ -66,7 +66,7 @@ def by_group(fit: Fit) -> dict[str, Array]:
     needs.POOLING.require(needs.traits(layout))
     count, own = len(layout.coefficients), _own_estimates(design)
     _, owners, columns = fit.between_design(layout.groups)
-    factor, posterior = np.ones(own.estimate.shape), fit.effects[layout.groups].cov
+    factor, posterior = np.ones(own.estimate.shape), fit.random_effects[layout.groups].cov
     places = {regressor.key: row for row, regressor in enumerate(layout.coefficients)}
     for row, regressor in enumerate(layout.random[layout.groups]):
         if regressor.key in places and (variance := fit.estimates.tau[row, row]) > 0:
@@ -84,7 +84,7 @@ def by_group(fit: Fit) -> dict[str, Array]:
 def _pooled(design: Design) -> Array:
     if design.layout.gaussian:
         # The standardised outcome is the pooled residual, so the basis starts from the pooled γ.
-        return design.problem.scaling.offset
+        return design.problem.scaling.origin
     equations = range(len(design.layout.outcomes))
     fits = (row_regressions.common_fit(design, k, False, False) for k in equations)
     return np.concatenate([each.estimate for each in fits])

@@ -91,7 +91,7 @@ def common_fit(problem: Problem, k: int, without_means: bool, clustered: bool) -
         variance = np.sum(residuals**2) / spare * np.sum(to_data @ inverse * to_data, axis=1)
     lost = np.linalg.norm(to_data @ vectors[:, ~kept], axis=1)
     estimable = np.where(lost < 1e-7 * np.linalg.norm(to_data, axis=1), 1.0, np.nan)
-    estimate = scaling.offset[places[:-1]] + to_data @ gamma
+    estimate = scaling.origin[places[:-1]] + to_data @ gamma
     return LeastSquares(estimate * estimable, np.sqrt(variance) * estimable)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from mlpath.arrays import Array
 from mlpath.data.grouping import Grouping
-from mlpath.design.problem import certain_sides, regressor_values
+from mlpath.design.centres import certain_sides, regressor_values
 from mlpath.design.record import Design
 from mlpath.pooling.least_squares import Clusters, LeastSquares, OwnCoefficient
 from mlpath.pooling.regressions import Regressions, Response, clustered_variance, regress
@@ -121,14 +121,14 @@ def _own_fits(design: Design, k: int) -> _OwnFits:
 def _split(design: Design, regressor: Regressor) -> tuple[Interaction, Interaction]:
     """A column's group-level pieces: those constant in the model's groups, and the rest."""
     layout = design.layout
-    constant = tuple(p for p in regressor.between if layout.groups in layout.levels[p])
+    constant = tuple(p for p in regressor.between if layout.groups in layout.constant_within[p])
     return constant, tuple(p for p in regressor.between if p not in constant)
 
 
 def _response(design: Design, k: int, columns: Columns) -> tuple[Response, Array]:
     """Equation k's outcome on the rows that it uses, and those rows."""
     outcome = design.layout.outcomes[k]
-    precision = np.ones(columns.count) if columns.weights is None else columns.weights
+    precision = np.ones(columns.count) if columns.precisions is None else columns.precisions
     rows = np.flatnonzero(certain_sides(outcome, columns) == 0)
     return Response(outcome.family, columns.product((outcome.name,)), precision).at(rows), rows
 

@@ -13,7 +13,7 @@ from mlpath.data.group_tables import GroupTable, locate, refuse_near_misses, tak
 from mlpath.data.grouping import Grouping
 from mlpath.data.panel import Panel
 from mlpath.data.sample import Sample, Sources, choose_sample
-from mlpath.data.tables import Table, read_group_data
+from mlpath.data.tables import InputTable, read_group_data
 from mlpath.design.predictor import with_values
 from mlpath.design.record import Design
 from mlpath.errors import DataError, listing
@@ -25,9 +25,9 @@ class NewData:
     """A table to predict from. Each equation takes the rows that have what it needs."""
 
     def __init__(self, design: Design, data: Any, groups: Any, group_data: Any) -> None:
-        if isinstance(data, pd.Series) and data.index.isin(design.memory.columns).any():
+        if isinstance(data, pd.Series) and data.index.isin(design.transforms.columns).any():
             data = pd.DataFrame([data])  # One row, as `frame.iloc[0]` gives it.
-        self.design, self.table = design, Table(data, "data")
+        self.design, self.table = design, InputTable(data, "data")
         self.events, self.groupings = dict(design.events), {}
         keys = {name: level.labels.names for name, level in design.levels.items()}
         for name in design.specification.system.statistic_factors:
@@ -48,7 +48,7 @@ class NewData:
 
     def fill(self, name: str, values: Array) -> None:
         """Let later equations read a prediction in place of a column."""
-        self.table = Table(self.table.frame.assign(**{name: values}), "data")
+        self.table = InputTable(self.table.frame.assign(**{name: values}), "data")
         self.events.pop(name, None)
 
     def sample(self, k: int, factors: Sequence[str]) -> Sample:
@@ -62,12 +62,12 @@ class NewData:
             needed.add(self._grouping(groups, "Group centring").name)
         table, names, lags = self.table, [], []
         for source in inputs:
-            if isinstance(source, Name) and source.text not in design.memory.columns:
+            if isinstance(source, Name) and source.text not in design.transforms.columns:
                 continue  # One of the caller's constants, even if a new column has its name.
             if source.text in table or any(source.text in each.table for each in self.group_tables):
                 names.append(source.text)
             elif (stored := self._stored(source.text)) is not None:
-                table = Table(table.frame.assign(**{source.text: stored.array}), "data")
+                table = InputTable(table.frame.assign(**{source.text: stored.array}), "data")
                 names.append(source.text)
             elif isinstance(source, GroupStatistic):
                 needed.add(self._grouping(source.factor or groups, f"'{source.text}'").name)
@@ -94,10 +94,12 @@ class NewData:
         """Known groups and levels keep the initial value that they had in the fit."""
         design, name = self.design, start.text
         if start.factor:
-            level, fitted = sample.groupings[start.factor], design.memory.statistics[name]
+            level, fitted = sample.groupings[start.factor], design.transforms.group_statistics[name]
         else:
             level, fitted = sample.groups, pd.Series(0.0, design.groups.labels)
-            fitted.iloc[design.cells.group] = design.cells.variables[name].to_numpy()
+            fitted.iloc[design.group_variables.group] = design.group_variables.variables[
+                name
+            ].to_numpy()
         places = locate(level.labels, fitted.index, "the new data", "the model")[level.codes]
         own = sample.variables[name].values
         return with_values(sample, name, np.where(places >= 0, fitted.to_numpy()[places], own))
@@ -121,7 +123,7 @@ class NewData:
 
     def _stored(self, name: str) -> pd.Series | None:
         """A group-level variable from the fit, if the table's groups all took part in it."""
-        design, cells = self.design, self.design.cells
+        design, cells = self.design, self.design.group_variables
         grouping = self.groupings.get(design.layout.groups)
         if (
             grouping is None

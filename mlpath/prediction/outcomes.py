@@ -24,7 +24,7 @@ def predict(
 
     If `chained`, the equations go in causal order, and each reads the earlier ones' predictions.
     """
-    design, effects = fit.design, {name: fit.effects[name].mean for name in factors}
+    design, effects = fit.design, {name: fit.random_effects[name].mean for name in factors}
     equations = design.specification.system.equations
     predictions: dict[str, Array] = {}
     replaced: dict[str, Array] = {}
@@ -38,7 +38,7 @@ def predict(
         frame = PredictionRows.fitted(design) if unchanged else PredictionRows.of(design, k, sample)
         eta, mean = _respond(fit, k, frame, effects)
         if k in individual:
-            predictions[name] = sample.spread(eta if linear else mean)
+            predictions[name] = sample.to_input_rows(eta if linear else mean)
         if chained and any(other.reads(equations[k]) for other in equations):
             if not equations[k].outcome.bare:
                 raise FormulaError(
@@ -48,7 +48,7 @@ def predict(
             if new is None:
                 replaced[name] = mean
             else:
-                new.fill(name, sample.spread(mean))
+                new.fill(name, sample.to_input_rows(mean))
     return pd.DataFrame(predictions, sample.index)
 
 
@@ -59,5 +59,5 @@ def _respond(fit: Fit, k: int, frame: PredictionRows, effects: Effects) -> tuple
     eta = linear_predictor(design, k, frame, estimates.gamma, effects)
     if outcome.family.normal_errors:
         return eta, eta
-    spread = unresolved_variance(design, k, frame, estimates.tau, effects)
-    return eta, outcome.family.marginal_mean(eta, spread)
+    variance = unresolved_variance(design, k, frame, estimates.tau, effects)
+    return eta, outcome.family.marginal_mean(eta, variance)

@@ -29,8 +29,8 @@ def simulate(design: Design, estimates: Estimates, rng: np.random.Generator) -> 
         for (name, level), rows in zip(design.levels.items(), layout.space.factors, strict=True)
     }
     errors = _draw(estimates.psi, design.nobs, rng)
-    if design.columns.weights is not None:
-        errors[layout.individual] /= np.sqrt(design.columns.weights)
+    if design.columns.precisions is not None:
+        errors[layout.individual] /= np.sqrt(design.columns.precisions)
     for k, outcome in enumerate(layout.outcomes):
         if outcome.group_level:
             units = units_of(layout, k, design.columns)

@@ -30,7 +30,7 @@ def event_probabilities(fit: Fit, k: int, by_group: bool) -> Array:
     if not outcome.family.binary or not used & set(lags):
         subject = f"A transition matrix from lag({outcome.name})"
         raise needs.TRANSITIONS.refusal(Need.LAGGED_STATE, subject)
-    effects = {name: each.mean for name, each in fit.effects.items()} if by_group else {}
+    effects = {name: each.mean for name, each in fit.random_effects.items()} if by_group else {}
     chances = []
     for state in (0.0, 1.0):
         frame = altered(
@@ -41,7 +41,7 @@ def event_probabilities(fit: Fit, k: int, by_group: bool) -> Array:
             dict.fromkeys(lags, state),
         )
         eta = linear_predictor(design, k, frame, fit.estimates.gamma, effects)
-        spread = unresolved_variance(design, k, frame, fit.estimates.tau, effects)
-        chance = outcome.family.marginal_mean(eta, spread)
+        variance = unresolved_variance(design, k, frame, fit.estimates.tau, effects)
+        chance = outcome.family.marginal_mean(eta, variance)
         chances.append(design.rows.groups.means(chance) if by_group else chance.mean())
     return np.array(chances).T

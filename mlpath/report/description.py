@@ -68,7 +68,7 @@ def design_notes(design: Design) -> Iterator[str]:
                 f"The equation for {outcome.name} is on deviation scores: it has no intercept, "
                 "and a group of n rows gives n - 1 contrasts."
             )
-        if outcome.known:
+        if outcome.known_variance:
             yield f"The error variances are known, from {specification.known_variance}."
         if outcome.name in design.events:
             other, event = design.events[outcome.name]

@@ -161,7 +161,7 @@ def _correlation_tables(fit: Fit, factor: str) -> list[Table]:
 
 def _error_tables(fit: Fit) -> list[Table]:
     layout, table, values = fit.design.layout, fit.estimates.table, fit.estimates.values
-    errors, scaled, rows = fit.sampling.variance_errors, table.with_correlations(values), []
+    errors, scaled, rows = fit.covariance.variance_errors, table.with_correlations(values), []
     for place, row in table.free_variances.items():
         cells = row.label, number(values[place]), number(errors[place])
         if row.role == "error_variance":

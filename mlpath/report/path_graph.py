@@ -84,17 +84,17 @@ def path_graph(fit: Fit) -> PathGraph:
     for k in layout.individual:
         for r, average in zip(layout.coefficients, averages, strict=True):
             if r.equation == k and r.within:
-                source, spread = _term(r.within), _spreads(layout, tau, k, r.within)
+                source, details = _term(r.within), _standard_deviations(layout, tau, k, r.within)
                 variables.setdefault(source, ())
                 own = (each for each in between if (each.source, each.target) == (source, names[k]))
                 across = tuple(_between(each, len(layout.random) > 1) for each in own)
                 paths[k, r.within] = Arrow(
-                    source, names[k], _starred(*average), spread, between=across
+                    source, names[k], _starred(*average), details, between=across
                 )
                 derived |= dict.fromkeys(_derivations(design, r.within))
         variables[names[k]] = (
             *layout.outcomes[k].family.tags,
-            *_spreads(layout, tau, k, ()),
+            *_standard_deviations(layout, tau, k, ()),
         )
     arrows, group_arrows, moderations = [*paths.values(), *derived], [], []
     group_variables: dict[str, None] = {}
@@ -153,7 +153,9 @@ def _between(path: BetweenPath, several: bool) -> str:
     return f"between {_starred(path.between, path.pvalue)}" + f" ({path.factor})" * several
 
 
-def _spreads(layout: Layout, tau: Array, equation: int, within: Interaction) -> tuple[str, ...]:
+def _standard_deviations(
+    layout: Layout, tau: Array, equation: int, within: Interaction
+) -> tuple[str, ...]:
     """A coefficient's standard deviation over each factor for which it is random."""
     return tuple(
         (f"{_term(r.between)} " if r.between else "" if within else "intercept ")

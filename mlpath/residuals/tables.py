@@ -94,7 +94,7 @@ def distances_of(fit: Fit, factor: str) -> tuple[Array, int]:
     if layout.moments_suffice:
         return mahalanobis(fit.design.problem, fit.group_fits, fit.point), len(layout.all_random)
     rows, rank = layout.rows_of(factor), fit.estimates.ranks[list(layout.random).index(factor)]
-    effects = fit.effects[factor]
+    effects = fit.random_effects[factor]
     return posterior_distance(effects.mean, effects.cov, fit.estimates.tau[rows, rows], rank), rank
 
 
@@ -105,7 +105,7 @@ def chi_square_quantiles(count: int, freedom: int) -> Array:
 def _sigma(fit: Fit, k: int, fitted: Array) -> Array:
     """Each row's standard deviation, given its fitted value."""
     variance = fit.estimates.psi[k, k] * fit.design.layout.outcomes[k].family.variance(fitted)
-    weights = fit.design.columns.weights
+    weights = fit.design.columns.precisions
     return np.sqrt(variance if weights is None else variance / weights)
 
 
@@ -125,7 +125,9 @@ def _log_deviations(fit: Fit) -> Iterator[Column]:
 def _coefficients(fit: Fit, factor: str) -> Iterator[Column]:
     layout = fit.design.layout
     coefficients, fitted, total = fit.group_coefficients(factor)
-    kinds = [("eb", "Empirical Bayes residual", layout.random[factor], fit.effects[factor].mean)]
+    kinds = [
+        ("eb", "Empirical Bayes residual", layout.random[factor], fit.random_effects[factor].mean)
+    ]
     if layout.moments_suffice:
         kinds.append(("ol", "OLS residual", layout.random[factor], fit.group_fits.residuals))
     kinds.append(("fv", "Fitted value", tuple(coefficients), fitted))
@@ -140,7 +142,7 @@ def _posterior_variances(fit: Fit, factor: str) -> Iterator[Column]:
 
     Both include the uncertainty of γ.
     """
-    random, root = fit.design.layout.random[factor], fit.sampling.gls_root
+    random, root = fit.design.layout.random[factor], fit.covariance.gls_root
     posterior = fit.posteriors(with_slopes=True)[factor]
     coefficients, owners, columns = fit.between_design(factor)
     rows = [[each.key for each in coefficients].index(regressor.key) for regressor in random]

@@ -29,7 +29,7 @@ def id_columns(labels: pd.Index) -> tuple[Any, dict[str, Any]]:
 def row_variables(design: Design, keep: Sequence[str]) -> dict[str, Any]:
     sample = design.rows
     columns = {name: sample.values(variable) for name, variable in sample.variables.items()}
-    for name, statistic in design.memory.statistics.items():
+    for name, statistic in design.transforms.group_statistics.items():
         columns[name] = take(statistic, sample.groupings[":".join(statistic.index.names)].codes)
     columns |= {name: _as_stored(design, name) for name in keep}
     return {name: column.array for name, column in columns.items()}
@@ -37,7 +37,7 @@ def row_variables(design: Design, keep: Sequence[str]) -> dict[str, Any]:
 
 def group_variables(design: Design, factor: str, keep: Sequence[str]) -> dict[str, Any]:
     """The model's variables that are constant within the factor, then those to `keep`."""
-    cells, columns = design.cells, {}
+    cells, columns = design.group_variables, {}
     if factor == design.layout.groups and len(cells.group) == len(design.groups.sizes):
         columns = dict(cells.variables)
     else:

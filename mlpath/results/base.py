@@ -30,7 +30,7 @@ class ResultsBase(LikelihoodModelResults):
         super().__init__(
             model,
             self._by_param(fit.estimates.gamma),
-            fit.sampling.cov.copy(),
+            fit.covariance.cov.copy(),
             use_t=fit.freedom.rule != "normal",
         )
         self.reml, self.method = fit.options.reml, fit.options.method

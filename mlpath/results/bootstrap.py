@@ -140,4 +140,4 @@ class Bootstrap:
     def _effects(self, estimand: Estimand, alpha: float) -> Array:
         drawn = Parameters.of(self._of(estimand.fit)).part(estimand.places, estimand.rows)
         block = bootstrap.percentiles(estimand.estimate, estimand.values(drawn), alpha)
-        return np.column_stack([block, estimand.spread])
+        return np.column_stack([block, estimand.sd])

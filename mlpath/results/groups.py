@@ -71,18 +71,18 @@ class FactorResults:
     def bse_re(self) -> pd.DataFrame:
         """The standard errors of τ, from the expected information as in HLM2."""
         rows = self._fit.design.layout.rows_of(self.name)
-        sampling = self._fit.sampling
-        return square(sampling.table.tau(sampling.variance_errors)[rows, rows], self._names)
+        covariance = self._fit.covariance
+        return square(covariance.table.tau(covariance.variance_errors)[rows, rows], self._names)
 
     @property
     def random_effects(self) -> pd.DataFrame:
         """Each group's empirical Bayes residuals U."""
-        return pd.DataFrame(self._fit.effects[self.name].mean.T, self._labels, self._names)
+        return pd.DataFrame(self._fit.random_effects[self.name].mean.T, self._labels, self._names)
 
     @property
     def posterior_var(self) -> pd.DataFrame:
         """The posterior variances of `random_effects`, given γ and the variances."""
-        variances = np.einsum("iij->ji", self._fit.effects[self.name].cov)
+        variances = np.einsum("iij->ji", self._fit.random_effects[self.name].cov)
         return pd.DataFrame(np.maximum(variances, 0), self._labels, self._names)
 
     @property
@@ -149,5 +149,5 @@ class Groups(ResultsBase):
     def bse_resid_var(self) -> pd.Series:
         """The standard errors of `resid_var`, from the expected information as in HLM2."""
         places, names = self._with_errors
-        sampling = self._fit.sampling
-        return pd.Series(sampling.table.psi(sampling.variance_errors)[places, places], names)
+        covariance = self._fit.covariance
+        return pd.Series(covariance.table.psi(covariance.variance_errors)[places, places], names)

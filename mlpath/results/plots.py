@@ -315,7 +315,7 @@ class Plots(ResultsBase):
 
         at = dict(at or {})
         by_lag = moderator in (None, "lag") and pd.api.types.is_list_like(lag)
-        by_lag |= moderator == "lag" and "lag" not in self._fit.design.memory.columns
+        by_lag |= moderator == "lag" and "lag" not in self._fit.design.transforms.columns
         if by_lag:
             lags = range(x == y, _LAGS + 1) if values is None else values
             moderator, lag = "lag", lags if lag is None else lag
@@ -344,7 +344,9 @@ class Plots(ResultsBase):
 
     def _values_of(self, moderator: str) -> list[Any]:
         try:
-            column = find(moderator, self._fit.design.cells.variables, "group-level variable")
+            column = find(
+                moderator, self._fit.design.group_variables.variables, "group-level variable"
+            )
         except FormulaError as error:
             raise FormulaError(f"{error} For a level-1 moderator, give `values`.") from None
         if _is_continuous(column) and column.nunique() > _GRID_POINTS:

@@ -15,7 +15,7 @@ from mlpath.likelihood.scaling import new_columns
 from mlpath.specification import conditioning
 from mlpath.specification.arguments import Specification
 from mlpath.specification.centring import Centring
-from mlpath.specification.layout import Interaction, Layout, Outcome, Regressor, number_blocks
+from mlpath.specification.layout import Interaction, Kind, Layout, Outcome, Regressor, number_blocks
 from mlpath.specification.products import Column, Expander, named
 from mlpath.specification.variable_levels import VariableLevels
 from mlpath.specification.variance_by_kind import identify_variances
@@ -67,7 +67,9 @@ class _Compiler:
             blocks=number_blocks(keys),
             error_pairs=(),
             sources=self.expander.sources,
-            levels={name: tuple(sorted(f)) for name, f in self.expander.constant_in.items()},
+            constant_within={
+                name: tuple(sorted(f)) for name, f in self.expander.constant_in.items()
+            },
             notes=(*self.centring.notes, *conditioning.notes(self.conditions)),
             dummies=tuple(self.expander.dummies),
         )
@@ -75,7 +77,7 @@ class _Compiler:
     def _outcome(self, k: int, equation: Equation) -> Outcome:
         encoded, name = self.evaluator.encode(equation.outcome), equation.name
         if encoded.codes is not None or list(encoded.full) != [name]:
-            levels = self.evaluator.memory.levels.get(equation.outcome.text, [])
+            levels = self.evaluator.transforms.categories.get(equation.outcome.text, [])
             if len(levels) == 2 and equation.outcome.bare:
                 advice = f"For a yes/no outcome, pass family={{{name!r}: 'logit'}}."
             elif levels and equation.outcome.keeps_levels:
@@ -85,11 +87,14 @@ class _Compiler:
                 advice = "Store each outcome as a column, with an equation of its own."
             raise DataError(f"The outcome '{name}' is not one column of numbers. {advice}")
         self.expander.pieces(equation.outcome)
-        known = self.specification.known_variance is not None and not equation.group_level
+        kind = Kind.RAW_SCORES
         if equation.group_level:
+            kind = Kind.GROUP_LEVEL
             self.levels.require_group_level([(equation.outcome,), *equation.terms], equation.text)
             self.levels.require_outcomes_level(equation)
-        elif not known and (constant_in := self.levels.of_several_rows(encoded.constant_in)):
+        elif self.specification.known_variance is not None:
+            kind = Kind.KNOWN_VARIANCE
+        elif constant_in := self.levels.of_several_rows(encoded.constant_in):
             if np.ptp(encoded.full[name].values) == 0:
                 raise DataError(
                     f"The outcome '{name}' is constant, so '{equation.text}' has no fit."
@@ -98,7 +103,7 @@ class _Compiler:
                 f"The outcome '{name}' is constant within every group of {listing(constant_in)}. "
                 "An equation among group-level variables belongs in `between`."
             )
-        return Outcome(name, self.specification.families[k], equation.group_level, False, known)
+        return Outcome(name, self.specification.families[k], kind)
 
     def _equation(self, k: int, equation: Equation) -> list[Regressor]:
         """An equation's fixed regressors, path by path. Its random ones join `self.random`."""

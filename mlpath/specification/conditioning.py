@@ -159,7 +159,7 @@ def _history(e: Expression, evaluator: Evaluator) -> list[tuple[Expression, str]
     single = encoded.codes is None and len(encoded.full) == 1
     numbers = [Expression.of(source) for source in e.inputs if _is_numeric(source, sample)]
     if not any(source.text in sample.trends for source in e.inputs):
-        dummies = [(each, "dummy") for each in _dummies(e, evaluator.memory.levels)]
+        dummies = [(each, "dummy") for each in _dummies(e, evaluator.transforms.categories)]
         return dummies or [(each, "number") for each in ([e] if single else numbers)]
     parts = []
     for each in [e] if single and len(e.inputs) == 1 else numbers:

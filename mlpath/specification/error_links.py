@@ -132,5 +132,5 @@ def _reduced_form_jacobian(
     changes += [(matrix([place], exogenous, 1), 0 * cov) for place in direct]
     for place in [*links, *((k, k) for k in range(count))]:
         changes.append((0 * slopes, total @ matrix([place], count, 1) @ total.T))
-    jacobian = np.array([np.append(mean, spread + spread.T) for mean, spread in changes])
+    jacobian = np.array([np.append(mean, half + half.T) for mean, half in changes])
     return jacobian / np.linalg.norm(jacobian, axis=1, keepdims=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
@@ -70,14 +71,24 @@ class Regressor:
         return self.equation, self.within, self.between
 
 
+class Kind(Enum):
+    """What an equation's observations are."""
+
+    RAW_SCORES = auto()
+    # Deviations from the group's mean, of which n rows give n − 1.
+    DEVIATION_SCORES = auto()
+    # Rows whose error variances are given, as in a meta-analysis.
+    KNOWN_VARIANCE = auto()
+    # One for each group.
+    GROUP_LEVEL = auto()
+
+
 @dataclass(frozen=True)
 class Outcome:
     """A compiled equation's outcome, family and kind, and the terms that the data ruled out.
 
     Attributes
     ----------
-    deviation, known
-        Whether it is on deviation scores, and whether its error variances are known.
     aliased
         For each dummy that was left out, the weights of raw columns that sum to zero in every
         analysed row.
@@ -89,16 +100,26 @@ class Outcome:
 
     name: str
     family: Family = GAUSSIAN
-    group_level: bool = False
-    deviation: bool = False
-    known: bool = False
+    kind: Kind = Kind.RAW_SCORES
     aliased: Mapping[str, Mapping[Interaction, float]] = field(default_factory=dict, hash=False)
     certain: tuple[CertainCell, ...] = field(default=(), hash=False)
     infinite: int = 0
 
     @property
+    def group_level(self) -> bool:
+        return self.kind is Kind.GROUP_LEVEL
+
+    @property
+    def deviation(self) -> bool:
+        return self.kind is Kind.DEVIATION_SCORES
+
+    @property
+    def known_variance(self) -> bool:
+        return self.kind is Kind.KNOWN_VARIANCE
+
+    @property
     def estimates_error_variance(self) -> bool:
-        return self.family.normal_errors and not self.known
+        return self.family.normal_errors and not self.known_variance
 
     def observations(self, sizes: Array) -> Array:
         """The number of independent observations that it has in groups of these sizes."""
@@ -119,7 +140,7 @@ class Outcome:
         return self.deviation == other.deviation
 
     def on_raw_scores(self) -> "Outcome":
-        return replace(self, deviation=False)
+        return replace(self, kind=Kind.RAW_SCORES) if self.deviation else self
 
 
 class Stored(NamedTuple):
@@ -147,7 +168,7 @@ class Layout:
         The equations whose errors covary.
     sources
         For each piece, its expression's text and whether that is encoded at reduced rank.
-    levels
+    constant_within
         For each piece, the grouping factors within which it is constant.
     notes
         What the compiler decided that the reader must know.
@@ -165,7 +186,7 @@ class Layout:
     blocks: tuple[tuple[int, ...], ...]
     error_pairs: tuple[tuple[int, int], ...]
     sources: Mapping[str, tuple[str, bool]]
-    levels: Mapping[str, tuple[str, ...]]
+    constant_within: Mapping[str, tuple[str, ...]]
     notes: tuple[str, ...] = ()
     dummies: tuple[str, ...] = ()
     constraints: tuple[Constraint, ...] = ()
@@ -207,7 +228,7 @@ class Layout:
     @property
     def known_variances(self) -> bool:
         """Whether the rows' error variances are given, as in a meta-analysis."""
-        return any(outcome.known for outcome in self.outcomes)
+        return any(outcome.known_variance for outcome in self.outcomes)
 
     @cached_property
     def coefficients(self) -> tuple[Regressor, ...]:
@@ -253,7 +274,7 @@ class Layout:
     def constant_in(self, equation: int) -> set[str]:
         """The factors within which all of an equation's variables are constant."""
         return set(self.random).intersection(
-            *map(self.levels.__getitem__, self.variables_of(equation))
+            *map(self.constant_within.__getitem__, self.variables_of(equation))
         )
 
     def params_of(self, equation: int, within: Interaction | None = None) -> list[int]:
@@ -267,7 +288,9 @@ class Layout:
     def params_at(self, factor: str, equation: int, within: Interaction) -> list[Regressor]:
         """A coefficient's parameters whose group-level columns are constant within a factor."""
         params = (self.params[place] for place in self.params_of(equation, within))
-        return [p for p in params if all(factor in self.levels[piece] for piece in p.between)]
+        return [
+            p for p in params if all(factor in self.constant_within[piece] for piece in p.between)
+        ]
 
     def count_free(self, params: Sequence[Regressor]) -> int:
         """The number of some parameters, less those that the constraints determine."""

@@ -281,7 +281,7 @@ DISTANCES = _operation(
     ),
 )
 
-# `Design.rows` and `Design.summary` raise these two for whichever call reads them.
+# `Design.rows` and `Design.statistics` raise these two for whichever call reads them.
 _WITH_ROWS = "Build the model from a pandas frame, and keep its data."
 READING_ROWS = _operation(
     _WITHOUT_ROWS,

@@ -85,7 +85,7 @@ class VariableLevels:
 
     def _group_level_form(self, expression: Expression, factor: str | None = None) -> str:
         """What to type for an expression's group mean, which needs one column of numbers."""
-        encoded, levels = self.evaluator.encode(expression), self.evaluator.memory.levels
+        encoded, levels = self.evaluator.encode(expression), self.evaluator.transforms.categories
         variable = expression.inputs[0].text
         over = "" if factor in (None, self.groups) else f", {factor!r}"
         if encoded.codes is None and len(encoded.full) == 1:

@@ -26,7 +26,7 @@ def identify_variances(layout: Layout, columns: Columns) -> Layout:
     for factor in columns.factors:
         members = layout.random[factor.name]
         blocks = [block_of[len(keys) + row] for row in range(len(members))]
-        own = [[p for p in r.between if factor.name in layout.levels[p]] for r in members]
+        own = [[p for p in r.between if factor.name in layout.constant_within[p]] for r in members]
         if not any(own):
             keys += blocks
             continue
@@ -67,7 +67,7 @@ def _require_identified(
 
 
 def _not_identified(layout: Layout, factor: str, involved: Sequence[Regressor]) -> DataError:
-    pieces = [p for r in involved for p in r.between if factor in layout.levels[p]]
+    pieces = [p for r in involved for p in r.between if factor in layout.constant_within[p]]
     source = layout.sources[pieces[-1]][0]
     kind = source if pieces[-1] != source else f"C({source})"
     advice = (

@@ -5,15 +5,16 @@ from typing import Any
 
 from mlpath.data.grouping import Grouping
 from mlpath.data.sample import MissingCounts, Sample, Variable
-from mlpath.design.problem import Centres, SufficientStatistics
+from mlpath.design.centres import Centres
 from mlpath.design.record import Design, GroupVariables, Level
+from mlpath.design.statistics import SufficientStatistics
 from mlpath.likelihood.moments.sums import Moments
 from mlpath.storage.model import read_product, write_product
 from mlpath.storage.values import Record
 
 
 def write_data(design: Design) -> Record:
-    sample, cells, step = design.sample, design.cells, design.time_step
+    sample, cells, step = design.sample, design.group_variables, design.time_step
     moments_only = sample is None and design.has_moments
     return Record(
         factors=[_write_factor(name, level) for name, level in design.levels.items()],
@@ -24,7 +25,7 @@ def write_data(design: Design) -> Record:
         time_step=None if step is None else Record(length=step[0], unit=step[1]),
         distributed=design.distributed,
         rows=None if sample is None else _write_rows(sample),
-        moments=_write_moments(design.summary) if moments_only else None,
+        moments=_write_moments(design.statistics) if moments_only else None,
     )
 
 
@@ -35,7 +36,7 @@ def read_data(record: Record, **model: Any) -> Design:
     return Design(
         **model,
         levels={each["name"]: _read_factor(each) for each in record["factors"]},
-        cells=GroupVariables(
+        group_variables=GroupVariables(
             variables=cells["variables"], values=cells["columns"], group=cells["group"]
         ),
         centres=_read_means(record["means"]),
@@ -112,7 +113,7 @@ def _write_rows(sample: Sample) -> Record:
         index=sample.index,
         analysed=sample.positions,
         variables=[
-            Record(name=name, values=each.values, factor=each.home)
+            Record(name=name, values=each.values, factor=each.level)
             for name, each in sample.variables.items()
         ],
         ids=[
@@ -129,7 +130,7 @@ def _read_rows(record: Record, losses: MissingCounts) -> Sample:
         index=record["index"],
         positions=record["analysed"],
         variables={
-            each["name"]: Variable(values=each["values"], home=each["factor"])
+            each["name"]: Variable(values=each["values"], level=each["factor"])
             for each in record["variables"]
         },
         groupings={
@@ -142,17 +143,17 @@ def _read_rows(record: Record, losses: MissingCounts) -> Sample:
     )
 
 
-def _write_moments(summary: SufficientStatistics) -> Record:
+def _write_moments(statistics: SufficientStatistics) -> Record:
     return Record(
-        places=write_by_product(summary.places),
-        sizes=summary.sizes,
-        weight_sums=summary.moments.weight,
-        log_weight_sum=summary.log_weights,
-        weighted_means=summary.moments.means,
-        cross_products=summary.moments.cross,
-        pooled_cross_products=summary.moments.pooled,
-        means=_write_means(summary.centres),
-        group_level_columns=summary.group_values,
+        places=write_by_product(statistics.places),
+        sizes=statistics.sizes,
+        weight_sums=statistics.moments.weight,
+        log_weight_sum=statistics.log_precisions,
+        weighted_means=statistics.moments.means,
+        cross_products=statistics.moments.cross,
+        pooled_cross_products=statistics.moments.pooled,
+        means=_write_means(statistics.centres),
+        group_level_columns=statistics.group_values,
     )
 
 
@@ -160,7 +161,7 @@ def _read_moments(record: Record) -> SufficientStatistics:
     return SufficientStatistics(
         places=_read_by_product(record["places"]),
         sizes=record["sizes"],
-        log_weights=record["log_weight_sum"],
+        log_precisions=record["log_weight_sum"],
         moments=Moments(
             weight=record["weight_sums"],
             means=record["weighted_means"],

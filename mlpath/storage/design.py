@@ -18,17 +18,17 @@ from mlpath.terms.namespace import UnsavedFunction
 
 
 def write_design(design: Design) -> Record:
-    memory = design.memory
+    transforms = design.transforms
     return Record(
         specification=_write_specification(design.specification),
         expressions=Record(
             definitions=[write_expression(each) for each in design.expressions.values()],
             added_means=[each.text for each in design.added],
-            variables=memory.columns,
-            transform_states=memory.states,
-            categories=memory.levels,
-            group_statistics=memory.statistics,
-            not_row_wise=memory.not_rowwise,
+            variables=transforms.columns,
+            transform_states=transforms.states,
+            categories=transforms.categories,
+            group_statistics=transforms.group_statistics,
+            not_row_wise=transforms.not_rowwise,
             context=_write_context(design.context),
         ),
         model=write_model(design.layout),
@@ -45,12 +45,12 @@ def read_design(record: Record, namespace: Mapping[str, Any]) -> Design:
         layout=read_model(record["model"]),
         context=_read_context(own["context"], namespace),
         added=tuple(expressions[label] for label in own["added_means"]),
-        memory=TransformState(
+        transforms=TransformState(
             expressions=expressions,
             columns=own["variables"],
             states=own["transform_states"],
-            levels=own["categories"],
-            statistics=own["group_statistics"],
+            categories=own["categories"],
+            group_statistics=own["group_statistics"],
             not_rowwise=own["not_row_wise"],
         ),
     )

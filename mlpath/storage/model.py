@@ -3,8 +3,14 @@
 from mlpath.errors import DataError
 from mlpath.families import FAMILIES, Family
 from mlpath.specification.constraints import Constraint
-from mlpath.specification.layout import CentredInteraction, Layout, Outcome, Regressor, Stored
+from mlpath.specification.layout import CentredInteraction, Kind, Layout, Outcome, Regressor, Stored
 from mlpath.storage.values import Record
+
+_KINDS = {
+    "among_groups": Kind.GROUP_LEVEL,
+    "deviation_scores": Kind.DEVIATION_SCORES,
+    "known_variance": Kind.KNOWN_VARIANCE,
+}
 
 
 def write_model(layout: Layout) -> Record:
@@ -22,7 +28,7 @@ def write_model(layout: Layout) -> Record:
                 label=name,
                 expression=text,
                 reduced_rank=reduced,
-                constant_within=list(layout.levels[name]),
+                constant_within=list(layout.constant_within[name]),
             )
             for name, (text, reduced) in layout.sources.items()
         ],
@@ -51,7 +57,7 @@ def read_model(record: Record) -> Layout:
         blocks=tuple(map(tuple, record["correlated_effects"])),
         error_pairs=tuple(map(tuple, record["correlated_errors"])),
         sources={name: (c["expression"], c["reduced_rank"]) for name, c in columns.items()},
-        levels={name: tuple(c["constant_within"]) for name, c in columns.items()},
+        constant_within={name: tuple(c["constant_within"]) for name, c in columns.items()},
         dummies=tuple(record["dummies"]),
         stored={
             each["column"]: Stored(each["outcome"], each["by_value"], each["by_mean"])
@@ -101,9 +107,7 @@ def _write_equation(outcome: Outcome) -> Record:
     return Record(
         outcome=outcome.name,
         family=outcome.family.name,
-        among_groups=outcome.group_level,
-        deviation_scores=outcome.deviation,
-        known_variance=outcome.known,
+        **{key: outcome.kind is kind for key, kind in _KINDS.items()},
         aliased=[
             Record(label=name, products=list(map(list, weights)), weights=list(weights.values()))
             for name, weights in outcome.aliased.items()
@@ -120,9 +124,7 @@ def _read_equation(record: Record) -> Outcome:
     return Outcome(
         name=record["outcome"],
         family=_read_family(record["family"]),
-        group_level=record["among_groups"],
-        deviation=record["deviation_scores"],
-        known=record["known_variance"],
+        kind=next((kind for key, kind in _KINDS.items() if record[key]), Kind.RAW_SCORES),
         aliased={
             each["label"]: dict(zip(map(tuple, each["products"]), each["weights"], strict=True))
             for each in record["aliased"]

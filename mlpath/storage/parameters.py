@@ -12,13 +12,13 @@ from mlpath.specification.parameters import Parameter
 from mlpath.storage.values import Record
 
 
-def write_parameters(values: Array, sampling: ParameterCovariance) -> Record:
+def write_parameters(values: Array, covariance: ParameterCovariance) -> Record:
     return Record(
-        table=list(map(_write_row, sampling.table)),
+        table=list(map(_write_row, covariance.table)),
         estimates=values,
-        covariance=sampling.joint,
-        expected_covariance_root=sampling.expected_root,
-        gls_covariance_root=sampling.gls_root,
+        covariance=covariance.joint,
+        expected_covariance_root=covariance.expected_root,
+        gls_covariance_root=covariance.gls_root,
     )
 
 

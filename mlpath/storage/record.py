@@ -26,11 +26,11 @@ def to_record(fit: Fit) -> Record:
     return Record(
         design,
         estimation=estimates.write_estimation(fit),
-        parameters=write_parameters(fit.estimates.values, fit.sampling),
+        parameters=write_parameters(fit.estimates.values, fit.covariance),
         degrees_of_freedom=estimates.write_freedom(fit.freedom),
         empirical_bayes=[
             Record(factor=factor, means=each.mean, covariances=each.cov)
-            for factor, each in fit.effects.items()
+            for factor, each in fit.random_effects.items()
         ],
         variance_tests=[
             Record(factor=factor, tests=list(map(_write_test, tests)))
@@ -44,12 +44,12 @@ def to_record(fit: Fit) -> Record:
 
 def from_record(record: Record, namespace: Mapping[str, Any]) -> Fit:
     estimation, design = record["estimation"], read_design(record, namespace)
-    values, sampling = read_parameters(record["parameters"], design.layout)
+    values, covariance = read_parameters(record["parameters"], design.layout)
     return Fit(
         design=design,
         options=estimates.read_options(estimation),
-        estimates=estimates.read_estimates(estimation, sampling.table, values),
-        sampling=sampling,
+        estimates=estimates.read_estimates(estimation, covariance.table, values),
+        covariance=covariance,
         freedom=estimates.read_freedom(record["degrees_of_freedom"]),
         nodes=estimation["quadrature_nodes"],
         nodes_capped=estimation["quadrature_unconfirmed"],

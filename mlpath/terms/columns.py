@@ -37,12 +37,12 @@ class EncodedColumn:
 
 @dataclass(frozen=True)
 class Columns:
-    """A model's pieces on `count` rows, its grouping factors and any rows' weights."""
+    """A model's pieces on `count` rows, its grouping factors and any inverse known variances."""
 
     count: int
     pieces: Mapping[str, EncodedColumn]
     factors: Sequence[Grouping]
-    weights: Array | None = None
+    precisions: Array | None = None
 
     def product(self, names: Sequence[str], rows: Rows = ALL) -> Array:
         """The product of some pieces; it may share memory with the user's data."""

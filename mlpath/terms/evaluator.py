@@ -36,20 +36,20 @@ class TransformState:
         The names that were columns, not the caller's constants.
     states
         The state of transforms such as `center` and `bs`.
-    levels
+    categories
         The levels of categorical factors.
-    statistics
+    group_statistics
         `group_mean` and `group_sd`, by group.
     not_rowwise
-        The expressions whose value on a row depends on the others, so that no memory serves.
+        The expressions whose value on a row depends on the others, so that no state serves.
     expressions
         All that were evaluated: those typed, and those that a lagged outcome brought.
     """
 
     columns: list[str]
     states: dict[str, dict[str, Any]] = field(default_factory=dict)
-    levels: dict[str, list[Any]] = field(default_factory=dict)
-    statistics: dict[str, pd.Series] = field(default_factory=dict)
+    categories: dict[str, list[Any]] = field(default_factory=dict)
+    group_statistics: dict[str, pd.Series] = field(default_factory=dict)
     not_rowwise: list[str] = field(default_factory=list)
     expressions: dict[str, Expression] = field(default_factory=dict)
 
@@ -57,7 +57,7 @@ class TransformState:
 class Evaluator:
     """Evaluates each expression once, on one row per group if its inputs allow.
 
-    Without a `memory` it learns one. `factors` are the groupings that make a level.
+    Without a `transforms` it learns one. `factors` are the groupings that make a level.
     """
 
     def __init__(
@@ -65,11 +65,13 @@ class Evaluator:
         sample: Sample,
         context: Context,
         factors: Sequence[Grouping] = (),
-        memory: TransformState | None = None,
+        transforms: TransformState | None = None,
     ) -> None:
         self.sample, self.context, self.factors = sample, context, sorted(factors, key=len)
-        self.learning = memory is None
-        self.memory = TransformState(list(sample.variables)) if memory is None else memory
+        self.learning = transforms is None
+        self.transforms = (
+            TransformState(list(sample.variables)) if transforms is None else transforms
+        )
         self.placed: dict[str, tuple[Variable, frozenset[str]]] = {}
         self._encoded: dict[str, Encoded] = {}
         self._lowered: set[str] = set()
@@ -80,7 +82,7 @@ class Evaluator:
         if expression.text not in self._encoded:
             self._encoded[expression.text] = self._encode(expression)
             if self.learning:
-                self.memory.expressions[expression.text] = expression
+                self.transforms.expressions[expression.text] = expression
         return self._encoded[expression.text]
 
     def variable(self, source: Input) -> tuple[Variable, frozenset[str]] | None:
@@ -112,7 +114,7 @@ class Evaluator:
     def _place(self, variable: Variable) -> tuple[Variable, frozenset[str]]:
         if not self.factors:
             return variable, frozenset()
-        if [variable.home] == [factor.name for factor in self.factors]:
+        if [variable.level] == [factor.name for factor in self.factors]:
             return variable, frozenset([self.factors[0].name])
         column = self.sample.values(variable)
         numeric = column.dtype == np.float64
@@ -138,11 +140,11 @@ class Evaluator:
         if source.statistic == "group_sd":
             squares = np.bincount(grouping.codes, (values - means[grouping.codes]) ** 2)
         statistic = statistic_of(source, means, squares, grouping.sizes)
-        if (known := self.memory.statistics.get(source.text)) is not None:
+        if (known := self.transforms.group_statistics.get(source.text)) is not None:
             places = locate(grouping.labels, known.index, "the new data", "the model")
             statistic = np.where(places >= 0, known.to_numpy()[places], statistic)
         elif self.learning:
-            self.memory.statistics[source.text] = pd.Series(statistic, grouping.labels)
+            self.transforms.group_statistics[source.text] = pd.Series(statistic, grouping.labels)
         if np.isnan(statistic).any():
             raise DataError(
                 f"'{source.text}' is undefined in groups of one row: "
@@ -156,7 +158,7 @@ class Evaluator:
         level = next((factor for factor in self.factors if factor.name in constant_in), None)
         count = len(self.sample if level is None else level)
         encoder = Encoder(expression, self.evaluate(expression, level), count, level)
-        encoded = encoder.encode(self.memory.levels, self.learning)
+        encoded = encoder.encode(self.transforms.categories, self.learning)
         if not expression.bare:
             constant_in |= {
                 factor.name
@@ -184,7 +186,7 @@ class Evaluator:
             names[f"_{i}"] = (
                 self.context.get(source.text, text) if column is None else column.copy(deep=False)
             )
-        states = self.memory.states
+        states = self.transforms.states
         state = states.setdefault(text, {}) if self.learning else copy.deepcopy(states[text])
         try:
             evaluated = run(expression.code, names, state)

@@ -14,9 +14,9 @@ from mlpath.building.dask.representative_rows import RepresentativeRows
 from mlpath.building.factors import read_grouping
 from mlpath.data.group_tables import GroupTable, locate, take
 from mlpath.data.sample import Sample, Sources, choose_sample
-from mlpath.data.tables import Table
+from mlpath.data.tables import InputTable
+from mlpath.design.centres import Centres
 from mlpath.design.one_pass import merge, summarise
-from mlpath.design.problem import Centres
 from mlpath.errors import DataError
 from mlpath.formula.expressions import Expression
 from mlpath.likelihood.moments.sums import Moments
@@ -35,13 +35,13 @@ class Reader:
 
     key: Sequence[str]
     columns: Sequence[str]
-    group_tables: Sequence[Table]
+    group_tables: Sequence[InputTable]
     # Not a `Context`, whose own pickling drops the lambdas that Dask can ship.
     objects: Mapping[str, Any]
     missing: str
 
     def read(self, partition: pd.DataFrame) -> tuple[Sources, Sample]:
-        table = Table(partition, "data")
+        table = InputTable(partition, "data")
         groupings = [read_grouping(self.key, table)]
         joined = [GroupTable.match(each, groupings) for each in self.group_tables]
         sources = Sources(table, groupings, joined)
@@ -105,7 +105,7 @@ class Request:
 
     products: Sequence[CentredInteraction]
     pieces: Mapping[str, tuple[Expression, bool]]
-    memory: TransformState
+    transforms: TransformState
     labels: pd.Index
     centres: Centres = field(default_factory=Centres)
 
@@ -114,7 +114,7 @@ def moments_of(partition: pd.DataFrame, reader: Reader, request: Request) -> Par
     sample = reader.read(partition)[1]
     if not len(sample):
         return None
-    evaluator = Evaluator(sample, Context(reader.objects), memory=request.memory)
+    evaluator = Evaluator(sample, Context(reader.objects), transforms=request.transforms)
     pieces = {
         name: evaluator.encode(expression).columns(reduced)[name]
         for name, (expression, reduced) in request.pieces.items()

@@ -31,16 +31,10 @@ from mlpath.building.dask.representative_rows import merge_representatives
 from mlpath.building.factors import gather_sources, key_columns
 from mlpath.building.names import lags_of, resolve_names
 from mlpath.data.sample import MissingCounts, Sample, choose_sample
-from mlpath.data.tables import Table
-from mlpath.design.problem import (
-    Centres,
-    centred_first,
-    grand_mean,
-    moment_columns,
-    pieces_in,
-    summary_of,
-)
+from mlpath.data.tables import InputTable
+from mlpath.design.centres import Centres, grand_mean
 from mlpath.design.record import Design
+from mlpath.design.statistics import centred_first, moment_columns, pieces_in, statistics_of
 from mlpath.formula.expressions import Expression, GroupStatistic
 from mlpath.likelihood.moments.sums import Moments
 from mlpath.specification import needs
@@ -94,10 +88,12 @@ class Partitions:
         return self.run(moments_of, request, merge_parts)[1]
 
     def moments_each(
-        self, expressions: Sequence[Expression], memory: TransformState, labels: pd.Index
+        self, expressions: Sequence[Expression], transforms: TransformState, labels: pd.Index
     ) -> Moments:
         pieces = {expression.text: (expression, False) for expression in expressions}
-        return self.moments(Request([(each.text,) for each in expressions], pieces, memory, labels))
+        return self.moments(
+            Request([(each.text,) for each in expressions], pieces, transforms, labels)
+        )
 
 
 def _compute(task: Any) -> Any:
@@ -111,10 +107,10 @@ def build_distributed(
     specification: Specification,
     data: Any,
     groups: Any,
-    group_data: Sequence[Table],
+    group_data: Sequence[InputTable],
     namespace: Mapping[str, Any],
 ) -> Design:
-    system, empty = specification.system, Table(header(data), "data")
+    system, empty = specification.system, InputTable(header(data), "data")
     key = _require_supported(specification, groups, empty)
     columns, context = resolve_names(
         specification, gather_sources(specification, empty, groups, group_data)[0], namespace
@@ -123,10 +119,10 @@ def build_distributed(
         data, Reader(key, columns, group_data, context.objects, specification.missing)
     )
     inputs = [source for expression in system.expressions for source in expression.walk()]
-    statistics = list(dict.fromkeys(s for s in inputs if isinstance(s, GroupStatistic)))
+    wanted = list(dict.fromkeys(s for s in inputs if isinstance(s, GroupStatistic)))
     coded = [
         expression
-        for expression in (*system.expressions, *(source.argument for source in statistics))
+        for expression in (*system.expressions, *(source.argument for source in wanted))
         if not expression.bare and not _has_statistic(expression)
     ]
     representatives = partitions.run(
@@ -134,7 +130,7 @@ def build_distributed(
     )
 
     sources, factors = gather_sources(
-        specification, Table(representatives.rows, "data"), groups, group_data
+        specification, InputTable(representatives.rows, "data"), groups, group_data
     )
     sample = choose_sample(sources, columns)
     by_column = {
@@ -145,9 +141,9 @@ def build_distributed(
     sample = replace(
         sample, losses=MissingCounts(representatives.dropped, sample.losses.groups, by_column)
     )
-    known = _group_statistics(statistics, partitions, sample, Evaluator(sample, context))
-    design = draft_design(specification, sources, sample, factors, context, statistics=known)
-    for text in design.memory.not_rowwise:
+    found = _group_statistics(wanted, partitions, sample, Evaluator(sample, context))
+    design = draft_design(specification, sources, sample, factors, context, statistics=found)
+    for text in design.transforms.not_rowwise:
         _refuse_term(text)
     _learn_scalers(design, partitions)
 
@@ -157,17 +153,19 @@ def build_distributed(
     pieces = {name: (design.expressions[text], rank) for name, (text, rank) in sources_of.items()}
     centres = Centres()
     if first := centred_first(products):
-        moments = partitions.moments(Request(first, pieces, design.memory, labels))
+        moments = partitions.moments(Request(first, pieces, design.transforms, labels))
         centres = centres.including(first, moments.means, moments.weight)
-    moments = partitions.moments(Request(products, pieces, design.memory, labels, centres))
+    moments = partitions.moments(Request(products, pieces, design.transforms, labels, centres))
     sizes = np.rint(moments.weight).astype(np.int64)
-    summary = summary_of(products, moments, moments.means, sizes, design.cells.values, centres)
+    statistics = statistics_of(
+        products, moments, moments.means, sizes, design.group_variables.values, centres
+    )
     design = replace(
         design.without_sample(),
         levels={layout.groups: replace(design.groups, sizes=sizes)},
         distributed=True,
     )
-    return finish_design(design, summary)
+    return finish_design(design, statistics)
 
 
 def _refuse_term(text: str) -> NoReturn:
@@ -176,7 +174,9 @@ def _refuse_term(text: str) -> NoReturn:
     )
 
 
-def _require_supported(specification: Specification, groups: Any, table: Table) -> Sequence[str]:
+def _require_supported(
+    specification: Specification, groups: Any, table: InputTable
+) -> Sequence[str]:
     """Refuse what cannot be read in partitions, and give the grouping factor's columns."""
     system = specification.system
     key = key_columns(groups, table) if isinstance(groups, str | list | tuple) else ()
@@ -211,10 +211,13 @@ def _group_statistics(
         if not _has_statistic(source.argument):
             evaluator.argument(source)
         if _has_statistic(source.argument) or any(
-            evaluator.memory.states.get(source.argument.text, {}).values()
+            evaluator.transforms.states.get(source.argument.text, {}).values()
         ):
             _refuse_term(source.text)
-    moments, found = partitions.moments_each(arguments, evaluator.memory, sample.groups.labels), {}
+    moments, found = (
+        partitions.moments_each(arguments, evaluator.transforms, sample.groups.labels),
+        {},
+    )
     for source in statistics:
         place = arguments.index(source.argument)
         values = statistic_of(
@@ -226,10 +229,12 @@ def _group_statistics(
 
 def _learn_scalers(design: Design, partitions: Partitions) -> None:
     """Replace the means and deviations that level-1 transforms took from the skeleton."""
-    layout, memory, states = design.layout, design.memory, {}
-    level_1 = {text for piece, (text, _) in layout.sources.items() if not layout.levels[piece]}
+    layout, transforms, states = design.layout, design.transforms, {}
+    level_1 = {
+        text for piece, (text, _) in layout.sources.items() if not layout.constant_within[piece]
+    }
     for text in sorted(level_1):
-        own = {call: state for call, state in memory.states.get(text, {}).items() if state}
+        own = {call: state for call, state in transforms.states.get(text, {}).items() if state}
         for call, state in own.items():
             match ast.parse(call, mode="eval").body:
                 case ast.Call(ast.Name(name), [argument], [] | [ast.keyword("ddof")]) if (
@@ -248,7 +253,7 @@ def _learn_scalers(design: Design, partitions: Partitions) -> None:
                     _refuse_term(text)
     if not states:
         return
-    stateless = replace(memory, states=memory.states | {each.text: {} for each in states})
+    stateless = replace(transforms, states=transforms.states | {each.text: {} for each in states})
     moments = partitions.moments_each(list(states), stateless, design.groups.labels)
     for place, state in enumerate(states.values()):
         state["center"] = grand_mean(moments.means[place], moments.weight)

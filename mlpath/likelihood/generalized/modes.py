@@ -24,7 +24,7 @@ class PenalisedLikelihood:
     def __init__(self, data: SortedRows, theta: Array, offset: Array | float = 0.0) -> None:
         if not np.isfinite(theta).all():
             raise np.linalg.LinAlgError("The parameters are not finite.")
-        self.data, self.theta, self.offset = data, theta, data.fixed_part(theta) + offset
+        self.data, self.theta, self.fixed_part = data, theta, data.fixed_part(theta) + offset
         space, gaussian = data.space, np.ix_(data.gaussian, data.gaussian)
         tau = space.tau(theta)[np.ix_(data.order, data.order)]
         self.roots = [matrix_root(tau[factor.span, factor.span]) for factor in data.factors]
@@ -81,7 +81,7 @@ class Mode:
     ) -> None:
         self.model, self.effects, self.dual = model, effects, dual
         data = model.data
-        self.eta = model.offset + data.random_part(effects)
+        self.eta = model.fixed_part + data.random_part(effects)
         expansions = np.zeros((4, *self.eta.shape))
         self.log_kernels, self.scores, self.weights, self.weight_slopes = expansions
         squares = 0.0
@@ -118,7 +118,7 @@ def _warm_start(model: PenalisedLikelihood, near: Mode) -> Mode:
     The old effects need not lie in the range of the new τ; these do.
     """
     data = model.data
-    eta = near.eta + model.offset - near.model.offset
+    eta = near.eta + model.fixed_part - near.model.fixed_part
     scores = near.scores - near.weights * (eta - near.eta)
     scores[data.gaussian] = model.precision[data.gaussian] @ (data.outcomes - eta)
     step, scores = model.newton_step(near, scores, model.factorise(near.weights))

@@ -77,7 +77,7 @@ def place(graph: PathGraph) -> Drawing:
         for a, b in pairwise(routes[arrow]):
             link(a, b)
     columns = arrange(list(dict.fromkeys([*items, *(s for r in routes.values() for s in r)])))
-    spans, lanes = _spread(columns, items)
+    spans, lanes = _space_out(columns, items)
     drawing = Drawing()
     for slot, item in items.items():
         drawing.labels.append(
@@ -104,7 +104,7 @@ def _depths(graph: PathGraph) -> dict[str, int]:
     return depths
 
 
-def _spread(
+def _space_out(
     columns: list[list[Slot]], items: dict[Slot, _Item]
 ) -> tuple[list[tuple[float, float]], list[Lane]]:
     """Set every slot's x. Return each column's edges, and the lanes for moderators' arrows."""
