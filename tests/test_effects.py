@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import mlpath
-from mlpath.effects.normal_products import NormalMoments, spread
+from mlpath.effects.normal_products import NormalMoments, sd_across_groups
 from tests.samples import fit, mediation_data
 
 A, B, C = "x->m", "m->y", "x->y"
@@ -54,8 +54,8 @@ def test_moments_of_products_equal_quadrature(seed, factors):
 def test_spread_of_many_routes_is_simulated_closely():
     means, routes = np.linspace(0.3, 0.9, 7), list(itertools.combinations(range(7), 2))
     cov = 0.02 * (np.eye(7) + 0.3)
-    many = spread(means, cov, routes, np.eye(len(routes)))
-    few = spread(means, cov, routes[:5], np.eye(5))
+    many = sd_across_groups(means, cov, routes, np.eye(len(routes)))
+    few = sd_across_groups(means, cov, routes[:5], np.eye(5))
     assert_allclose(many[:5], few, rtol=0.01)
 
 
