@@ -257,6 +257,14 @@ def test_a_fixed_path_is_a_term_moved_to_the_outcome(bars, value):
     assert fixed[["df", "statistic", "pvalue"]].isna().all()
 
 
+@pytest.mark.parametrize("value", [-3, 6])
+def test_a_search_converges_when_a_false_constraint_inflates_a_variance(value):
+    formulas = ["m ~ x + w + (1 | g) + (1 | t)", "y ~ m + x + (1 | g) + (1 | t)"]
+    result = build(sample(), formulas, constraints=f"Intercept->m = {value}").fit(reml=False)
+    assert result.converged
+    assert len(result.llf_trace) < 50
+
+
 def test_a_fixed_path_is_an_offset_of_a_count():
     data = sample()
     result = fit(data, "count ~ a + b + (0 | g)", family="poisson", constraints="b->count = 1")

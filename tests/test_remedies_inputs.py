@@ -85,12 +85,17 @@ LINKED = ["m ~ x + (1 | g)", "y ~ x + (1 | g)"]
 # The words of the refusal, what brings it about, and each way to follow it.
 HABITS = [
     ("'0*x' multiplies", term("m + 0*x"), term("m")),
-    ("I(y - 0.5 * x)", term("m + 0.5*x"), model("I(y - 0.5 * x) ~ m"), term("I(0.5 * x)")),
+    (
+        "'x->y = 0.5'",
+        term("m + 0.5*x"),
+        term("m + x", constraints="x->y = 0.5"),
+        term("I(0.5 * x)"),
+    ),
     ("If it is a label", term("a*x"), term("x")),
     ("Write the variable alone", term("start(1)*x"), term("x")),
     ("error_cov='diagonal'", model([*LINKED, "m ~~ 0*y"]), model(LINKED, error_cov="diagonal")),
     ("Intercept -> y ~ w", model("level: 1\ny ~ x"), term("x", between="Intercept -> y ~ w")),
-    ("t_test()", model(["y ~ x + z", "x == z"]), then(term("x + z"), "t_test", "x->y = z->y")),
+    ("constraints=", model(["y ~ x + z", "x == z"]), term("x + z", constraints="x->y = z->y")),
     ("Write C()", term("as.factor(k)"), term("C(k)")),
     ("pd.to_numeric", term("as.numeric(k)"), column(x=pd.to_numeric(DATA.x.astype(str)))),
     ("TRUE is written True", term("poly(x, 2, raw=TRUE)"), term("poly(x, 2, raw=True)")),
@@ -115,6 +120,7 @@ HABITS = [
     ("is [1, 2]", term("ns(x, knots=c(0, 1))"), term("ns(x, knots=[0, 1])")),
     ("ns(x, 4)", term("s(x)"), term("ns(x, 4)")),
     ("np.sqrt()", term("sqrt(t)"), term("np.sqrt(t)")),
+    ("'z->y = 1'", term("x + offset(z)"), model("y ~ x + z + (x | g)", constraints="z->y = 1")),
     ("I(y - offset)", term("x + offset(z)"), model("I(y - z) ~ x")),
 ]
 FORMULAS = [

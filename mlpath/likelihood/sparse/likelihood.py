@@ -26,6 +26,8 @@ from mlpath.optimise.objective import (
 _ROUNDING = 20 * float(np.finfo(float).eps)
 # The average information stands in only while it keeps this share of the expected one.
 _LEAST_SHARE = 0.01
+# Nor for more steps than this. A mean that fits badly inflates it, and the search then crawls.
+_MOST_AVERAGE_STEPS = 20
 
 
 class SeveralFactors:
@@ -40,6 +42,7 @@ class SeveralFactors:
         units = np.eye(self.space.variances)
         self.changes = self.space.tau(units), self.space.psi_change(units)
         self.last_iterate: Iterate | None = None
+        self.average_steps = 0
 
     def start(self) -> Array:
         return moment_start(self.data, self.stages, self.space)
@@ -82,7 +85,7 @@ class SparsePoint:
 
     def derivatives(self) -> Derivatives:
         """The average information costs one solve, and replaces the observed and the expected."""
-        if self._average_has_collapsed():
+        if self._likelihood.average_steps >= _MOST_AVERAGE_STEPS or self._average_has_collapsed():
             return Derivatives(self._gradient, self._hessian, self._expected)
         return Derivatives(self._gradient, self._corrected_average, self._average)
 
@@ -169,6 +172,7 @@ class SparsePoint:
     def _corrected_average(self) -> Array:
         likelihood, iterate = self._likelihood, Iterate(self.theta, self._gradient, self._average)
         before, likelihood.last_iterate = likelihood.last_iterate, iterate
+        likelihood.average_steps += 1
         return corrected_average(before, iterate)
 
     @cached_property
