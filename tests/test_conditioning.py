@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from mlpath import PathResults
+from mlpath import FormulaError, PathResults
+from tests import kinds
 from tests.samples import assert_same_fit, build, fit
 
 DIARY = "y ~ lag(y) + x + (1 | g/day)"
@@ -184,3 +185,12 @@ def test_a_covariate_that_responds_to_the_outcome_is_right_with_its_own_equation
     formula = ["x ~ lag(y) + (1 | g)", "y ~ lag(y) + x + (1 | g)"]
     result = fit(pd.concat(rows[-5:]), formula, time="t")
     assert_allclose(result.params[["lag(y)->y", "x->y"]], [0.3, 0.5], atol=0.035)
+
+
+def test_a_likelihood_ratio_blames_the_conditioning_that_made_the_smaller_model_as_large():
+    formula = kinds.mediation("(1 | g) + (1 | d)", " + lag(y) + group_mean(z)")
+    kind = kinds.Kind(formula, {"time": "t"})
+    larger, smaller = kind.build().fit(), kind.build(smaller=True).fit()
+    assert smaller.df_modelwc >= larger.df_modelwc
+    with pytest.raises(FormulaError, match=r"conditioned on 'group_mean\(z\)'.*f_test"):
+        larger.compare_lr_test(smaller)

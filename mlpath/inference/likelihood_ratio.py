@@ -34,13 +34,13 @@ class LikelihoodRatio(NamedTuple):
 def compare(full: Fit, restricted: Fit, replications: int, seed: Seed) -> LikelihoodRatio:
     _require_same_data(full.design, restricted.design)
     restricted = _without_added_links(restricted, full.design.layout)
+    _require_same_conditioning(full.design, restricted.design)
     freedom = added_parameters(full.design.layout, restricted.design.layout)
     if freedom <= 0:
         raise FormulaError(
             "The restricted model must have fewer parameters. Call compare_lr_test on the larger "
             "model, or compare models that are not nested by `aic` from ML fits."
         )
-    _require_same_conditioning(full.design, restricted.design)
     same_fixed = _require_nested_fixed(full.design, restricted.design)
     dropped = _require_nested_variances(full.design.layout, restricted.design.layout)
     reml = same_fixed and full.options.reml and restricted.options.reml
