@@ -311,7 +311,7 @@ class PathModel:
         Raises
         ------
         FormulaError
-            For a model that is not Gaussian with one grouping factor, or that has a ``~~`` line.
+            For a model that it cannot fit, with the reason.
         DataError
             If no values within the supports reproduce the data.
 

@@ -11,8 +11,8 @@ OPENING = """\
 # What each call needs
 
 Every call and option serves every kind of model, except as this page says. A call that lacks what
-it needs is refused, with the reason and the remedy below. Without the rows that is a `DataError`,
-and otherwise a `FormulaError`.
+it needs is refused, with the reason and the remedy below. The error is a `FormulaError` if the
+model is the cause, and a `DataError` if the data are.
 
 "Gaussian equations" means all of them. A model has independent clusters if it has one grouping
 factor, or one in which all the others are nested.
@@ -37,7 +37,8 @@ def page():
             name = operation.name.rstrip(",")
             for need, reason, remedy in operation.limits:
                 wanted = need.value[0].upper() + need.value[1:]
-                lines.append(f"| {name} | {wanted} | {reason} | {remedy} |")
+                cells = (cell.replace("|", r"\|") for cell in (name, wanted, reason, remedy))
+                lines.append(f"| {' | '.join(cells)} |")
                 name = ""
     return "\n".join(lines) + "\n"
 

@@ -187,10 +187,15 @@ def test_a_covariate_that_responds_to_the_outcome_is_right_with_its_own_equation
     assert_allclose(result.params[["lag(y)->y", "x->y"]], [0.3, 0.5], atol=0.035)
 
 
-def test_a_likelihood_ratio_blames_the_conditioning_that_made_the_smaller_model_as_large():
-    formula = kinds.mediation("(1 | g) + (1 | d)", " + lag(y) + group_mean(z)")
-    kind = kinds.Kind(formula, {"time": "t"})
-    larger, smaller = kind.build().fit(), kind.build(smaller=True).fit()
-    assert smaller.df_modelwc >= larger.df_modelwc
-    with pytest.raises(FormulaError, match=r"conditioned on 'group_mean\(z\)'.*f_test"):
-        larger.compare_lr_test(smaller)
+def test_a_likelihood_ratio_names_the_terms_that_only_the_smaller_model_is_conditioned_on():
+    def between(*terms):
+        lines = [f"Intercept -> {y} ~ {' + '.join(terms)}" for y in "my"]
+        return kinds.Kind(
+            kinds.mediation("(1 | g) + (1 | d)", " + lag(y)"), {"time": "t", "between": lines}
+        )
+
+    smaller = between("group_mean(z)").build(smaller=True).fit()
+    with pytest.raises(FormulaError, match=r"smaller model's .* 'group_mean\(x, 'd'\)'.* Add"):
+        between("group_mean(z)").build().fit().compare_lr_test(smaller)
+    larger = between("group_mean(z)", "group_mean(x, 'd')").build().fit()
+    assert larger.compare_lr_test(smaller).df == 1

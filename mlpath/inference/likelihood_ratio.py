@@ -155,19 +155,29 @@ def _same_members(first: Design, second: Design, factor: str) -> bool:
 
 def _require_same_conditioning(full: Design, restricted: Design) -> None:
     """Refuse models that differ in the terms added for a lagged outcome's initial conditions."""
-    typed = {expression.text for expression in full.specification.system.expressions}
-    known = {_identity(restricted.layout, r) for r in restricted.layout.params}
-    added = [
-        full.layout.sources[piece][0]
-        for r in full.layout.params
-        for piece in r.between
-        if _identity(full.layout, r) not in known
-    ]
-    if lacking := [text for text in dict.fromkeys(added) if text not in typed]:
+    if lacking := _beyond(full, restricted)[0]:
         raise FormulaError(
             f"The larger model's intercepts are conditioned on {listing(lacking)}, so the test "
             "would be of those terms too. Add them to the smaller model, or use f_test()."
         )
+    lacking, nested = _beyond(restricted, full)
+    if lacking and nested:
+        raise FormulaError(
+            f"Only the smaller model's intercepts are conditioned on {listing(lacking)}, so the "
+            "models are not nested. Add that to the larger model, or use f_test()."
+        )
+
+
+def _beyond(design: Design, other: Design) -> tuple[list[str], bool]:
+    """A model's added terms that another lacks, and whether it lacks no typed one."""
+    layout, typed = design.layout, {e.text for e in design.specification.system.expressions}
+    known = {_identity(other.layout, r) for r in other.layout.params}
+    added = [
+        [text for piece in r.between if (text := layout.sources[piece][0]) not in typed]
+        for r in layout.params
+        if _identity(layout, r) not in known
+    ]
+    return list(dict.fromkeys(text for texts in added for text in texts)), all(added)
 
 
 def _require_one_order(first: Design, second: Design, reason: str) -> None:
