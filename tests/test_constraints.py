@@ -386,6 +386,11 @@ def test_effects_follow_the_constraints_into_their_refits():
     assert table.loc["indirect", "se"] == pytest.approx(2 * path["estimate"] * path["se"], rel=1e-4)
 
 
+def test_an_effect_that_is_only_a_fixed_path_has_no_uncertainty():
+    row = fit(sample(), "m ~ x + (1 | g)", constraints="x->m = 0.5").effects("x", "m").loc["total"]
+    assert_allclose(row[["estimate", "lower", "upper", "se"]], [0.5, 0.5, 0.5, 0])
+
+
 def test_a_refit_that_recentres_frees_the_intercept_and_keeps_the_paths():
     def between(constraints):
         formulas = ["m ~ x + w + (1 | g)", "y ~ m + x + (1 | g)"]
