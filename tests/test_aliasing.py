@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from mlpath import DataError, PathResults
+from mlpath.likelihood.scaling import new_columns
 from tests.samples import build, fit
 
 
@@ -174,3 +175,12 @@ def test_a_level_that_no_coefficient_frees_keeps_its_rows(whole):
 def test_a_factor_that_decides_every_row_is_refused(whole):
     with pytest.raises(DataError, match="Separation"):
         build(whole.assign(hit=1.0 * (whole.a == "p")), "hit ~ a + (1 | g)", family="logit")
+
+
+@pytest.mark.parametrize("rows", [4, 50])
+def test_new_columns_are_those_that_raise_the_rank(rows):
+    a, b, c, d = np.random.default_rng(0).normal(size=(4, rows))
+    ones = np.ones(rows)
+    columns = np.array([ones, a, 3 * ones, a - a.mean(), 0 * a, b + 100, a - b, c, d])
+    ranks = [np.linalg.matrix_rank(columns[: count + 1]) for count in range(len(columns))]
+    assert new_columns(columns).tolist() == (np.diff(ranks, prepend=0) > 0).tolist()
