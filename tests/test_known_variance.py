@@ -78,7 +78,7 @@ def test_variances_must_be_positive(value):
 def test_what_needs_an_estimated_error_variance_is_not_given():
     result = fit(studies(), "y ~ w", known_variance="v")
     assert result.icc().isna().all()
-    with pytest.raises(FormulaError, match="error variances are estimated"):
+    with pytest.raises(FormulaError, match="needs estimated error variances"):
         result.homogeneity_test()
 
 
