@@ -120,16 +120,18 @@ def homogeneity_tests(fit: Fit) -> dict[str, tuple[float, ...]]:
     innermost = set(design.groups.parents) == set(layout.random) - {layout.groups}
     needs.HOMOGENEITY.require({**needs.traits(layout), Need.INNERMOST: innermost})
     for k in (k for k in layout.individual if layout.outcomes[k].family.normal_errors):
-        own = design.with_layout(as_two_levels(layout, k))
-        fits = _fits_at(own, fit.estimates.gamma[layout.params_of(k)])
-        chi2, df, pvalue, groups = homogeneity(*_squares(fit, k, fits, 0).own_fit)
+        squares = group_squares(fit, k) if layout.moments_suffice else _squares_alone(fit, k)
+        chi2, df, pvalue, groups = homogeneity(*squares.own_fit)
         rows[layout.outcomes[k].name] = (chi2, df, special.chdtrc(df, chi2), pvalue, groups)
     return rows
 
 
-def _fits_at(design: Design, gamma: Array) -> GroupFits:
-    scaling = design.problem.scaling
-    return fit_groups(design.problem, scaling.standardised(gamma - scaling.origin))
+def _squares_alone(fit: Fit, k: int) -> Squares:
+    """For a fit that has no moments by group: those of equation k as a two-level model."""
+    layout = fit.design.layout
+    problem = fit.design.with_layout(as_two_levels(layout, k)).problem
+    change = fit.estimates.gamma[layout.params_of(k)] - problem.scaling.origin
+    return _squares(fit, k, fit_groups(problem, problem.scaling.standardised(change)), 0)
 
 
 def own_regressions(design: Design) -> tuple[Array, GroupFits]:
