@@ -6,7 +6,6 @@ Within groups, every level-1 predictor needs its group mean beside it (Mundlak's
 
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from dataclasses import replace
 
 from mlpath.design.record import Design
 from mlpath.design.revision import Revision
@@ -76,7 +75,7 @@ def _fitted(given: Fit, design: Design) -> Fit:
             return other
     # REML was out of reach only for the sake of equations that this model no longer has.
     reml = given.options.reml or (design.layout.gaussian and not given.design.layout.gaussian)
-    options = replace(given.options, method="newton", maxiter=None, reml=reml)
+    options = given.options.for_refit(reml=reml)
     try:
         found = fit(design, options, joint=design.graph.endogenous)
     except (DataError, FormulaError) as error:
