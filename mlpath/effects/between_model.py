@@ -137,9 +137,21 @@ def _uncentre(revision: Revision, moved: Collection[str], factor: str) -> None:
         reads_outcome = copy or design.graph.sources(design.expression_of(r.within[0]))
         if by_hand or (r.centring == "group" and reads_outcome):
             revision.replace_column(r.equation, r.column, by_hand or r.within, None)
-            # A centred path is moderated within groups only, so the mean's path must be free too.
             if r.between and copy and copy.variable in moved:
-                revision.add_random(factor, r.equation, r.between)
+                _moderate_mean(revision, r, copy.variable, factor)
+
+
+def _moderate_mean(revision: Revision, r: Regressor, variable: str, factor: str) -> None:
+    """A centred path is moderated within groups only, so the mean's path must be free to differ.
+
+    A random term does that for the latent mean. In an equation that is not Gaussian it would add a
+    dimension to the integral, and the observed mean stands in.
+    """
+    if revision.outcomes[r.equation].family.normal_errors:
+        revision.add_random(factor, r.equation, r.between)
+    elif mean := revision.group_mean((variable,), factor):
+        wanted = revision.new_columns(r.equation, [(mean, *r.between)], [(mean,)])
+        revision.add_to_intercept(r.equation, wanted)
 
 
 def _latent_predictors(
