@@ -73,12 +73,18 @@ class Cell:
 
 
 def covered(cell, result):
-    limits, effects = result.conf_int().loc[PATHS], result.effects("x", "y")
-    found = dict(
-        zip(("a", "b", "c'"), (limits[0] <= cell.paths) & (cell.paths <= limits[1]), strict=True)
-    )
-    lower, upper = effects.loc["indirect", ["lower", "upper"]]
-    return found | {"indirect": lower <= cell.indirect <= upper}
+    limits = result.conf_int().loc[PATHS]
+    inside = (limits[0] <= cell.paths) & (cell.paths <= limits[1])
+    return dict(zip(("a", "b", "c'"), inside, strict=True))
+
+
+def indirect_covered(cell, result, level="within"):
+    lower, upper = result.effects("x", "y", level=level).loc["indirect", ["lower", "upper"]]
+    return {"indirect": lower <= cell.indirect <= upper}
+
+
+def indirect(cell, rng):
+    return indirect_covered(cell, cell.model(cell.draw(rng)).fit())
 
 
 def defaults(cell, rng):
@@ -96,7 +102,8 @@ def other_errors(cell, rng):
         ("CR2", {"cov_type": "CR2"}),
         ("CR0", {"cov_type": "CR0"}),
     ):
-        each = covered(cell, model.fit(**options))
+        result = model.fit(**options)
+        each = covered(cell, result) | indirect_covered(cell, result, "fitted")
         found |= {f"{name} {path}": each[path] for path in ("b", "c'", "indirect")}
     return found
 
@@ -173,6 +180,12 @@ SHAPES = list(itertools.product((20, 50, 160), (5, 40)))
 SWITCHES = list(itertools.product((False, True), repeat=3))
 STUDIES = {
     "defaults": [(defaults, Cell(*shape, *each), {}) for shape in SHAPES for each in SWITCHES],
+    "indirect": [
+        (indirect, Cell(*shape, centred, singular, zero), {})
+        for shape in ((20, 5), (20, 40), (50, 5), (160, 5))
+        for centred in (False, True)
+        for singular, zero in ((False, False), (True, False), (False, True))
+    ],
     "errors": [(other_errors, Cell(*shape), {}) for shape in SHAPES],
     "variances": [(variances, Cell(*shape), {}) for shape in SHAPES],
     "correlated": [(correlated_errors, Cell(50, 20), {"correlation": r}) for r in (0, 0.1, 0.2)],
@@ -207,7 +220,7 @@ def main():
                     ("not singular", table[~table["singular"]]),
                     ("nor zero", regular),
                 ):
-                    print(label, rows[["a", "b", "c'", "indirect"]].mean().round(3).to_dict())
+                    print(label, rows[["a", "b", "c'"]].mean().round(3).to_dict())
 
 
 if __name__ == "__main__":
