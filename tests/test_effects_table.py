@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import mlpath
-from tests.samples import fit, mediation_data
+from tests.samples import build, fit, mediation_data
 
 TRIAL = ["m ~ w + (1 | g)", "y ~ m + w + (1 | g)"]
 COLUMNS = ["estimate", "se"]
@@ -193,3 +193,25 @@ def test_a_cause_that_moderates_its_mediator_needs_no_rows(data, center):
     curved.remove_data()
     with pytest.raises(mlpath.DataError, match="needs the individual rows"):
         curved.effects("arm", "y")
+
+
+@pytest.mark.parametrize("last", ["y ~ m + w + v + x", "y ~ m + v", "passed ~ m + w + v + x"])
+def test_a_days_cause_that_is_centred_within_people_is_still_a_days(last):
+    rng, shape = np.random.default_rng(0), (400, 6, 4)
+    (w, v, own, level), person = rng.normal(size=(4, 400, 6, 1)), rng.normal(size=(2, 400, 1, 1))
+    x, mean = rng.normal(size=shape), 0.5 * w + 0.3 * v + 0.7 * own
+    m = person[0] + mean + rng.normal(size=shape)
+    y = person[1] + 0.2 * w + 0.3 * m + 0.4 * mean + 0.5 * level + rng.normal(size=shape)
+    g, day, _ = np.indices(shape)
+    columns = {"g": g, "day": day, "w": w, "v": v, "x": x, "m": m, "y": y, "passed": y > 0}
+    data = pd.DataFrame({n: np.broadcast_to(each, shape).ravel() for n, each in columns.items()})
+    formula, outcome = ["m ~ w + v + (1 | g/day)", f"{last} + (1 | g/day)"], last.split()[0]
+    family = {"passed": "probit"} if outcome == "passed" else None
+    expected, found = (
+        build(data, formula, center=center, family=family).fit(quadrature=1).effects("w", outcome)
+        for center in (None, "group")
+    )
+    assert list(found.index) == list(expected.index)
+    assert (abs(found["estimate"] - expected["estimate"]) < expected["se"]).all()
+    if outcome == "y":
+        assert_allclose(found["estimate"].iloc[:3], [0.2, 0.15, 0.2], atol=0.05)

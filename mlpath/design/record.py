@@ -24,7 +24,7 @@ from mlpath.formula.expressions import Expression
 from mlpath.formula.graph import Graph
 from mlpath.specification import needs
 from mlpath.specification.arguments import Specification
-from mlpath.specification.layout import Interaction, Layout, Regressor
+from mlpath.specification.layout import CentredInteraction, Interaction, Layout, Regressor
 from mlpath.specification.needs import Need
 from mlpath.terms.columns import Columns, EncodedColumn
 from mlpath.terms.context import Context
@@ -156,6 +156,16 @@ class Design:
 
     def expression_of(self, piece: str) -> Expression:
         return self.expressions[self.layout.sources[piece][0]]
+
+    def is_constant_within(self, column: CentredInteraction, factor: str) -> bool:
+        """Whether a level-1 column varies only between a factor's groups.
+
+        A day's variable does, although centring it within people counts it as level-1.
+        """
+        if not self.has_rows or self.layout.groups not in self.levels[factor].parents:
+            return False
+        (grouping,) = (each for each in self.columns.factors if each.name == factor)
+        return grouping.level_values(self.centres.product(column, self.columns)) is not None
 
     @cached_property
     def graph(self) -> Graph:

@@ -159,6 +159,13 @@ class Revision:
     def add_to_intercept(self, k: int, columns: Iterable[Interaction]) -> None:
         self.params += [self._intercept(k, between) for between in columns]
 
+    def add_paths(self, k: int, others: Iterable[Regressor]) -> None:
+        """Give an equation those of other equations' level-1 columns that it lacks, as fixed."""
+        for r in others:
+            if not any(own.key == (k, r.within, ()) for own in self.params):
+                name = coefficient_name(r.within, self.outcomes[k].name)
+                self.params.append(replace(r, name=name, equation=k))
+
     def spare_groups(self, k: int, factor: str) -> int:
         """A factor's levels, less the columns that an equation's intercept has at that level."""
         own = [r for r in self.params if r.key[:2] == (k, ())]

@@ -33,7 +33,10 @@ def between_model(
     level_1 = revision.individual
     read = {j for k in level_1 for j in design.graph.parents(k, over_time=True) - {k}}
     mediators = [j for j in level_1 if j in moved and j in read and j not in ends]
-    pieces = (piece for r in revision.params for piece in r.within)
+    varying = (
+        r for r in revision.params if r.within and not design.is_constant_within(r.column, factor)
+    )
+    pieces = (piece for r in varying for piece in r.within)
     means = mediators or any(_reads(design.expression_of(p), cause.inputs) for p in pieces)
     initial = _initial_values(revision, moved)
 
@@ -68,8 +71,11 @@ def _add_group_level_model(
     if not any(graph.explained[j] & observed for j in mediators):
         observed |= _observed_means(revision, revision.outcomes) & cause.inputs
         moved += _add_latent_means(revision, cause, mediators, factor, observed)
+    plain = (r for r in revision.params if len(r.pieces) == 1 and r.within)
+    centred = [r for r in plain if design.is_constant_within(r.column, factor)]
     for k in revision.individual:
         revision.add_to_intercept(k, revision.new_columns(k, [*revision.constant(k), *shared]))
+        revision.add_paths(k, centred)
     for k in level_1:
         if terms := {":".join(r.within): None for r in add_means(revision, k, factor, moved)}:
             raise DataError(
@@ -168,6 +174,7 @@ def _latent_predictors(
         if (
             design.graph.sources(expression, over_time=True)
             or _reads(expression, observed)
+            or design.is_constant_within((piece,), factor)
             or copy_of(design, piece, (*outcomes, *own, *clustering))
         ):
             continue

@@ -39,19 +39,21 @@ class Cause:
     def factor(self, design: Design) -> str | None:
         """The coarsest grouping factor within which it is constant; None at level 1."""
         layout = design.layout
-        levels = [
-            set(layout.constant_within[piece])
-            for piece in layout.sources
-            if inputs_of(design, piece) == self.inputs
-        ]
-        if not self.inputs <= set(design.group_variables.variables):
-            return None
-        shared = set.intersection(*levels) if levels else {layout.groups}
-        sizes = {name: len(level.sizes) for name, level in design.levels.items() if name in shared}
+        pieces = [piece for piece in layout.sources if inputs_of(design, piece) == self.inputs]
+        if self.is_group_level(design):
+            levels = [set(layout.constant_within[piece]) for piece in pieces] or [{layout.groups}]
+            shared = set.intersection(*levels)
+        else:
+            constant = design.is_constant_within
+            shared = {f for f in design.levels if pieces and all(constant((p,), f) for p in pieces)}
+        sizes = {name: len(design.levels[name].sizes) for name in shared}
         # A count's overdispersion has a level for each row, in which everything is constant.
-        return min(
-            (n for n in sizes if sizes[n] < design.nobs), key=sizes.__getitem__, default=None
-        )
+        factors = (name for name in design.levels if sizes.get(name, design.nobs) < design.nobs)
+        return min(factors, key=sizes.__getitem__, default=None)
+
+    def is_group_level(self, design: Design) -> bool:
+        """Whether the model's terms take it for a group-level variable."""
+        return self.inputs <= set(design.group_variables.variables)
 
 
 def causes(design: Design, name: str, contrast: Sequence[Any] | None) -> list[Cause]:

@@ -102,6 +102,7 @@ def _needing_means(revision: Revision, k: int, factor: str, between: bool) -> li
         r
         for r in revision.params
         if r.equation == k and r.within and not is_time(design, r)
+        if not design.is_constant_within(r.column, factor)
         if (r.centring, factor) != ("group", design.layout.groups) or (between and not r.inner)
         if not any(design.graph.is_dynamic(design.expression_of(piece)) for piece in r.within)
     ]

@@ -77,15 +77,13 @@ def _mean_terms(system: MeanSystem, k: int, mean_of: Callable[[str], str]) -> It
     structure, layout = system.structure, system.design.layout
     for place in layout.params_of(k):
         r = layout.params[place]
-        if r.centring == "group":
-            continue
         source, plain = system.source(r), Regressor(r.name, k, (), r.between)
         read = [{e.variable for e in structure.readings(structure.expression(p))} for p in r.within]
         if source is None and not system.causes and {structure.cause.name} in read:
-            # A level-1 cause with an observed mean enters as it is.
+            # A cause among the level-1 columns that has no latent mean enters as it is.
             yield Term(r, place)
             continue
-        if r.between:
+        if r.between and r.centring != "group":
             yield Term(plain, place, system.level(r))
         if source is not None:
             mean = mean_of(system.names[source[0]])

@@ -190,6 +190,7 @@ def as_fitted(fit: Fit, question: Question, original: Fit | None = None) -> Stru
         own = next(r for r in design.layout.coefficients if r.name == question.end.name)
         nodes[own.name] = coefficient_node(design, own)
     cause, whole_group = question.cause, question.factor is not None
+    own_factor = cause.factor(design)
     return Structure(
         fit=fit,
         nodes=nodes,
@@ -198,7 +199,8 @@ def as_fitted(fit: Fit, question: Question, original: Fit | None = None) -> Stru
         at=question.at,
         whole_group=whole_group,
         over_time=question.lag is not None,
-        merged=whole_group and cause.factor(design) is None,
+        merged=whole_group and own_factor is None,
+        within_outer=own_factor is not None and not cause.is_group_level(design),
         stored={**stored_columns(design, [cause.name]), **design.layout.stored},
     )
 

@@ -80,6 +80,8 @@ class Structure:
         Whether routes may pass through lags.
     merged
         Whether a route through a group's mean counts with the one through the own value.
+    within_outer
+        Whether the cause is an inner factor's, and is centred on outer groups' means that stay.
     moving
         The nodes that may respond to the cause; by default, all.
     """
@@ -92,6 +94,7 @@ class Structure:
     whole_group: bool
     over_time: bool
     merged: bool = False
+    within_outer: bool = False
     stored: Mapping[str, Stored] = field(default_factory=dict)
     derived: Derived = Derived()
     moving: Collection[str] | None = None
@@ -144,7 +147,8 @@ class Structure:
 
     def carries(self, reading: Reading) -> bool:
         """Whether a change in the variable would reach the term that reads it in this way."""
-        return (self.whole_group or not reading.by_group) and (self.over_time or not reading.lag)
+        held = not self.whole_group or (self.within_outer and reading.variable == self.cause.name)
+        return not (held and reading.by_group) and (self.over_time or not reading.lag)
 
     def moves(self, reading: Reading) -> bool:
         return self.carries(reading) and reading.variable in self.arrivals
