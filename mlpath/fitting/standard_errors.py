@@ -67,17 +67,16 @@ def fit(design: Design, options: Options, joint: bool = False) -> Fit:
 
 def _require_separable_errors(design: Design, optimum: Optimum, found: Information) -> None:
     """Refuse a model in which an error variance can be traded for τ at no cost."""
-    space = design.layout.space
-    if found.flat.size:
-        shares = np.linalg.norm(found.flat[space.error_part], axis=1)
-        if shares.size and shares.max() > 1e-3:
-            k = space.errors[int(shares.argmax())][0]
-            outcome = design.layout.outcomes[k].name
-            if space.psi(optimum.theta)[k, k] < _ROUNDED_AWAY:
-                raise DataError(
-                    f"The errors of '{outcome}' are too small beside its groups' differences to "
-                    "be told from rounding. Analyse it with one row for each innermost group."
-                )
+    space, outcomes = design.layout.space, design.layout.outcomes
+    shares, psi = np.linalg.norm(found.flat[space.error_part], axis=1), space.psi(optimum.theta)
+    for (k, j), share in zip(space.errors, shares, strict=True):
+        outcome, flat = outcomes[k].name, share > 1e-3
+        if k == j and psi[k, k] < _ROUNDED_AWAY and (flat or not optimum.converged):
+            raise DataError(
+                f"The errors of '{outcome}' are too small beside its groups' differences to "
+                "be told from rounding. Analyse it with one row for each innermost group."
+            )
+        if flat and share == shares.max():
             raise DataError(
                 f"The error variance of '{outcome}' is not identified: groups have no more rows "
                 "than random coefficients, at the same predictor values. Make fewer of them "
