@@ -1,5 +1,7 @@
 """Tables as people bring them: missing values, ids, indexes, types and names."""
 
+import re
+from ast import literal_eval
 from decimal import Decimal
 
 import numpy as np
@@ -72,12 +74,18 @@ def test_ids_of_any_type(base, relabel):
     assert list(result.random_effects.index) == list(result.group_params.index) == list(schools.g)
 
 
-@pytest.mark.parametrize(("usual", "twin"), [("a", "A"), ("a", "a "), ("7", 7), ("7", "7.0")])
+@pytest.mark.parametrize(
+    ("usual", "twin"),
+    [("7", 7), ("7", "7.0")]
+    + [("a b", twin) for twin in ("A b", "a b ", "a  b", "a\tb", "a\r\nb", "a b\u200b")],
+)
 def test_ids_that_look_alike(usual, twin):
     ids = DATA.g.map("s{}".format).astype(object)
     ids[:4], ids[4:8] = usual, twin
-    with pytest.raises(DataError, match="differ only in case, spaces or type"):
+    with pytest.raises(DataError, match="differ only in case, spaces or type") as refusal:
         build(DATA.assign(g=ids))
+    remedy = literal_eval(re.search(r"\.replace\((\{.*\})\)", str(refusal.value))[1])
+    assert len(fit(DATA.assign(g=ids.replace(remedy))).random_effects) == DATA.g.nunique()
 
 
 def test_float_ids_that_may_have_merged():

@@ -141,8 +141,9 @@ def _identify(key: pd.Series) -> tuple[Array, pd.Index]:
             raise DataError(
                 f"The ids {spelled_out(twins)} in '{key.name}' differ only in case, spaces or "
                 "type, in a final stop or in how Unicode spells them. Make them equal if they are "
-                "one group, as with .str.normalize('NFKC').str.strip(' .').str.lower(), or recode "
-                "them if not."
+                f"one group, as with .replace({dict.fromkeys(twins[1:], twins[0])!a}), or recode "
+                "them if not. For many ids, .str.normalize('NFKC').str.strip(' .').str.lower() "
+                "removes the commonest differences."
             )
     elif key.dtype.kind == "f" and len(labels):
         digits = np.finfo(getattr(key.dtype, "numpy_dtype", key.dtype)).nmant + 1

@@ -175,8 +175,8 @@ def folded(labels: pd.Index) -> pd.Index:
     text = labels.astype("str")
     if not text.str.isascii().all():
         text = text.str.normalize("NFKC").str.replace(_INVISIBLE, "", regex=True)
-    if text.str.contains("  ", regex=False).any():
-        text = text.str.replace(" +", " ", regex=True)
+    if text.str.contains(r"  |[\t\n\r]").any():
+        text = text.str.replace(r"\s+", " ", regex=True)
     return text.str.strip().str.casefold().str.removesuffix(".0").str.removesuffix(".")
 
 
