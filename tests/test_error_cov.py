@@ -67,6 +67,14 @@ def test_a_dropped_path_is_tested_without_the_covariance_that_replaces_it():
         full.compare_lr_test(fit(DATA, [*PARALLEL, "m ~~ y"]))
 
 
+def test_a_covariance_is_tested_against_diagonal_errors():
+    full, without = fit(DATA, [*PARALLEL, "m ~~ y"]), fit(DATA, PARALLEL, error_cov="diagonal")
+    with pytest.raises(FormulaError, match="restricted model with error_cov='diagonal'"):
+        full.compare_lr_test(fit(DATA, PARALLEL))
+    found = full.compare_lr_test(without)
+    assert_allclose((found.statistic, found.df), (2 * (full.llf - without.llf), 1))
+
+
 def test_a_total_beside_its_parts_is_fitted():
     formula = [f"{name} ~ x + (1 | g)" for name in "mys"]
     model = build(DATA.assign(s=DATA.m + DATA.y), formula, path_cov="by_equation")

@@ -83,3 +83,9 @@ def test_a_logit_has_a_variance_by_arm(data):
 def test_more_variances_than_kinds_of_group_are_refused(data, bars):
     with pytest.raises(DataError, match=r"never varies within a group.*not identified"):
         build(data, f"y ~ x + {bars}")
+
+
+def test_a_continuous_moderator_in_the_bar_has_a_remedy(data):
+    with pytest.raises(DataError, match="Leave 'w' and its products out of the bar"):
+        build(data, "y ~ x * w + (x * w | g)")
+    assert fit(data, "y ~ x * w + (x | g)").converged

@@ -37,9 +37,16 @@ def compare(full: Fit, restricted: Fit, replications: int, seed: Seed) -> Likeli
     _require_same_conditioning(full.design, restricted.design)
     freedom = added_parameters(full.design.layout, restricted.design.layout)
     if freedom <= 0:
+        typed = restricted.design.specification.system.error_pairs
+        advice = (
+            " To test a covariance of errors, build the restricted model with "
+            "error_cov='diagonal': it has one by default."
+            if set(restricted.design.layout.error_pairs) - set(typed)
+            else ""
+        )
         raise FormulaError(
             "The restricted model must have fewer parameters. Call compare_lr_test on the larger "
-            "model, or compare models that are not nested by `aic` from ML fits."
+            "model, or compare models that are not nested by `aic` from ML fits." + advice
         )
     same_fixed = _require_nested_fixed(full.design, restricted.design)
     dropped = _require_nested_variances(full.design.layout, restricted.design.layout)

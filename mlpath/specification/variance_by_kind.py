@@ -78,7 +78,8 @@ def _not_identified(layout: Layout, factor: str, involved: Sequence[Regressor]) 
     return DataError(
         f"'{source}' never varies within a group of '{factor}', so the "
         f"{'covariance' if len(involved) > 1 else 'variance'} of "
-        f"{listing(r.name for r in involved)} is not identified. For a variance in each kind of "
-        f"group, write (0 + {kind} | {factor}), or with a slope (0 + {kind} + {kind}:x | {factor})."
-        + advice
+        f"{listing(r.name for r in involved)} is not identified. Leave '{source}' and its "
+        "products out of the bar. If it names a few kinds of group and each should have its own "
+        f"variance, write (0 + {kind} | {factor}), or with a slope "
+        f"(0 + {kind} + {kind}:x | {factor}).{advice}"
     )
