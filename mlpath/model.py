@@ -132,12 +132,13 @@ class PathModel:
             Linear equalities among the coefficients, written as for `PathResults.t_test`:
             ``"a->y = b->y, x->y = 0.5"``. They may join equations. Of a random coefficient they
             constrain the mean.
-        family : dict, optional
-            By outcome: ``"logit"``, ``"probit"``, ``"poisson"`` or a statsmodels family.
+        family : str or dict, optional
+            ``"logit"``, ``"probit"``, ``"poisson"`` or a statsmodels family. With several
+            equations, a dict gives it by outcome, and leaves the others Gaussian.
         known_variance : str, optional
             A column of known sampling variances, as in meta-analysis.
         time : str, optional
-            The column that ``lag()`` follows.
+            The column that ``lag()`` follows. ``center="group"`` leaves it alone.
         missing : {"drop", "raise"}
             Whether a row that lacks a model variable leaves every equation, or is an error.
         context : mapping, optional
@@ -223,9 +224,9 @@ class PathModel:
         method : {"newton", "em", "igls"}
             All three reach one optimum, under one test of convergence.
         cov_type : {"nonrobust", "gls", "CR0", "CR2"}
-            Model-based standard errors, which count the variances' uncertainty where an outcome
-            is a predictor; the same with the variances taken as known, as in lme4 and HLM2; or
-            cluster-robust ones, plain or bias-reduced.
+            Model-based standard errors, which allow for the variances being estimated; the same
+            with the variances taken as known, as in lme4 and HLM2; or cluster-robust ones, plain
+            or bias-reduced, by the outermost factor.
         ddf : {"satterthwaite", "kenward-roger", "hlm", "normal"}, optional
             By default, t tests whose standard errors and degrees of freedom allow for the
             variances being estimated from few groups. "satterthwaite" gives lmerTest's tests, and

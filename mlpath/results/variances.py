@@ -107,8 +107,8 @@ class Variances(ResultsBase):
         -------
         Series
             The fall in τ from the model with no between-group predictors at all, as a share. It
-            can be negative, and is missing where that model's variance is zero. A lagged outcome's
-            initial value stays in that model.
+            can be negative, and is missing where that model's variance is zero. Terms made from
+            initial values stay in that model.
 
         See Also
         --------
