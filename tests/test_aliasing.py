@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from mlpath import DataError, PathResults
+from mlpath import DataError, FormulaError, PathResults
 from mlpath.likelihood.scaling import new_columns
 from tests.samples import build, fit
 
@@ -163,6 +163,40 @@ def test_certain_cells_of_other_kinds(whole, terms, certain):
     assert_allclose(found.llf, rest.llf, atol=1e-5)
     assert_allclose(found.predict(data)[~inside], rest.predict(), atol=1e-4)
     assert len(found.bootstrap(3, seed=0).params) == 3
+
+
+@pytest.mark.parametrize(
+    ("larger", "smaller", "certain", "df"),
+    [
+        ("x + a", "x", "a == 'p'", 2),
+        ("x + a", "x", "a == 'r'", 2),
+        ("a * b", "a + b", "a == 'p' and b == 'u'", 2),
+        ("x + a", "a", "a == 'r'", 1),
+    ],
+)
+def test_a_likelihood_ratio_counts_a_certain_level(whole, larger, smaller, certain, df):
+    inside = whole.eval(certain)
+    data = whole.assign(hit=whole.hit.mask(inside, 0))
+    full, restricted, rest = (
+        build(rows, f"hit ~ {terms} + (1 | g)", family="logit").fit(quadrature=11)
+        for rows, terms in ((data, larger), (data, smaller), (data[~inside], larger))
+    )
+    found = full.compare_lr_test(restricted)
+    assert_allclose((found.statistic, found.df), (2 * (rest.llf - restricted.llf), df), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("larger", "smaller", "words"),
+    [
+        ("x + w + a + (1 | g)", "b + (1 | g)", "not nested"),
+        ("x + b + (x | g)", "x + (0 | g)", "separate steps"),
+    ],
+)
+def test_likelihood_ratios_that_a_certain_level_rules_out(whole, larger, smaller, words):
+    data = whole.assign(hit=whole.hit.mask(whole.b == "u", 0))
+    full, restricted = (fit(data, f"hit ~ {each}", family="logit") for each in (larger, smaller))
+    with pytest.raises(FormulaError, match=words):
+        full.compare_lr_test(restricted)
 
 
 def test_a_level_that_no_coefficient_frees_keeps_its_rows(whole):

@@ -49,6 +49,11 @@ def compare(full: Fit, restricted: Fit, replications: int, seed: Seed) -> Likeli
             "model, or compare models that are not nested by `aic` from ML fits." + advice
         )
     same_fixed = _require_nested_fixed(full.design, restricted.design)
+    if _certain_cells(restricted.design) - _certain_cells(full.design):
+        raise FormulaError(
+            "The models are not nested: only the restricted one has the term for a level with no "
+            "events, or only events. Compare them by `aic` from ML fits."
+        )
     dropped = _require_nested_variances(full.design.layout, restricted.design.layout)
     reml = same_fixed and full.options.reml and restricted.options.reml
     nodes = full.nodes
@@ -124,7 +129,11 @@ def _require_same_data(first: Design, second: Design) -> None:
             "likelihoods do not compare. Fit both to the rows that have every variable. If only "
             "one has lags, first store each lag as a column, or test them with f_test()."
         )
-    if set(first.layout.outcomes) != set(second.layout.outcomes):
+    outcomes, other_outcomes = (
+        {replace(outcome, certain=(), infinite=0) for outcome in design.layout.outcomes}
+        for design in (first, second)
+    )
+    if outcomes != other_outcomes:
         raise DataError(
             "The models have different outcomes, families or deviation scores, so their "
             "likelihoods do not compare."
@@ -191,6 +200,15 @@ def _require_one_order(first: Design, second: Design, reason: str) -> None:
     name = (first.layout.outcomes[0].name,)
     if not np.array_equal(first.columns.product(name), second.columns.product(name)):
         raise DataError(f"{reason}, so both models need their rows in one order.")
+
+
+def _certain_cells(design: Design) -> set[tuple[object, ...]]:
+    """The levels whose coefficients are infinite, and so are not among the layout's."""
+    return {
+        (outcome.name, frozenset(values.items()), side)
+        for outcome in design.layout.outcomes
+        for values, side in outcome.certain
+    }
 
 
 def _identity(layout: Layout, r: Regressor) -> tuple[object, ...]:
@@ -303,6 +321,11 @@ def _bootstrap(full: Fit, restricted: Fit, statistic: float, count: int, seed: S
     """The parametric bootstrap's p-value, from data simulated under the restricted model."""
     if statistic < 1e-8:
         return 1.0
+    if _certain_cells(full.design) != _certain_cells(restricted.design):
+        raise FormulaError(
+            "This test simulates data, in which the level with no events, or only events, would "
+            "have both. Test its factor and the random coefficients in separate steps."
+        )
     _require_one_order(full.design, restricted.design, "This test simulates data")
     ratios = []
     for rng in replicates(count, seed, "Likelihood ratios"):
