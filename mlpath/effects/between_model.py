@@ -5,7 +5,7 @@ a panel starts from get regressions.
 """
 
 from collections.abc import Collection
-from itertools import combinations
+from itertools import combinations, compress
 
 import numpy as np
 
@@ -14,14 +14,19 @@ from mlpath.design.revision import Revision
 from mlpath.design.stored_columns import copy_of, stored_columns
 from mlpath.effects.causes import Cause
 from mlpath.effects.completion import AS_FITTED, add_means, is_time, refit, with_ancestors
-from mlpath.errors import DataError, listing
+from mlpath.errors import DataError, FormulaError, listing
 from mlpath.fitting import Fit
+from mlpath.fitting.draws import symmetric_roots
 from mlpath.formula.expressions import Expression, GroupStatistic, Lag
+from mlpath.likelihood.scaling import new_columns
 from mlpath.specification.layout import Interaction, Regressor
 
 # Each latent mean is a random intercept that covaries with all the others.
 _MOST_LATENT_COVARIATES = 10
 _GROUPS_PER_LATENT_COVARIATE = 5
+# The least share of a column's standard deviation that others must leave unexplained. A covariate
+# has its observed mean to fall back on, so it need not strain the fit, as raw powers would.
+_CAUSES_SHARE, _COVARIATES_SHARE = 1e-3, 5e-2
 
 
 def between_model(
@@ -189,8 +194,31 @@ def _latent_predictors(
     room = min(
         _MOST_LATENT_COVARIATES, len(design.levels[factor].sizes) // _GROUPS_PER_LATENT_COVARIATE
     )
-    chosen = sorted(clustering, key=clustering.__getitem__, reverse=True)[:room]
+    if _distinct_within(design, own, factor, _CAUSES_SHARE) != own:
+        raise FormulaError(
+            f"The columns made from '{cause.name}' determine one another, so they cannot all have "
+            f"latent means. Put group_mean({cause.name}) in the model, and observed means take "
+            "the place of latent ones."
+        )
+    ranked = sorted(clustering, key=clustering.__getitem__, reverse=True)
+    distinct = _distinct_within(design, [*own, *ranked], factor, _COVARIATES_SHARE)
+    chosen = [piece for piece in distinct if piece in clustering][:room]
     return [*(piece for piece in clustering if piece in chosen), *own]
+
+
+def _distinct_within(design: Design, pieces: list[str], factor: str, share: float) -> list[str]:
+    """The columns that earlier ones do not determine, as a spline does its variable, or age a wave.
+
+    An equation for one of the others would have no error of its own.
+    """
+    if len(pieces) < 2:
+        return pieces
+    moments, places = design.statistics.moments, [design.statistics.places[p,] for p in pieces]
+    cross = moments.pooled[np.ix_(places, places)]
+    if factor != design.layout.groups:
+        between = np.cov(moments.means[places], aweights=moments.weight, ddof=0)
+        cross = cross + moments.weight.sum() * between
+    return list(compress(pieces, new_columns(symmetric_roots(cross[None])[0], 0, share)))
 
 
 def _require_different_means(revision: Revision, column: Interaction, factor: str) -> None:

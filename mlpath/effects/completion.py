@@ -136,6 +136,10 @@ def add_means(
                 if j in (moved or ()):
                     continue
             wanted[mean, *moderators] = r
+    # The latent means of other equations' covariates may span some of this one's.
+    for name, j in equations.items():
+        if j >= len(design.layout.outcomes) and (mean := revision.group_mean((name,), factor)):
+            latent.append((mean,))
     latent = list(dict.fromkeys(latent))
     wanted = {product: r for product, r in wanted.items() if product not in latent}
     if not wanted:
