@@ -207,3 +207,50 @@ def test_the_parametric_bootstrap_simulates_the_predictors_latent_means(confound
     result = fit(confounded.head(1500), "y ~ m + x + (1 | g)")
     resampled = result.bootstrap(100, "parametric").effects("m", "y", level="between")
     assert_allclose(resampled["se"], result.effects("m", "y", level="between")["se"], rtol=0.3)
+
+
+@pytest.mark.parametrize("level", ["within", "fitted"])
+def test_a_variable_moderates_through_the_group_level_outcome_that_it_moves(data, level):
+    data = data.assign(w=data["w"] + data["t"])
+    result = fit(data, "m ~ x + (x | g)", between=["w ~ t", "x -> m ~ w"], center="group")
+    table = result.compare_effects("x", "m", at={"t": [0, 1]}, level=level)
+    a, b = result.params[["t->w", "x->m~w"]]
+    se_a, se_b = result.bse[["t->w", "x->m~w"]]
+    assert a * b > 0.1
+    assert_allclose(table["estimate"], a * b, rtol=1e-6)
+    assert_allclose(table["se"], np.hypot(a * se_b, b * se_a), rtol=0.05)
+    held = result.compare_effects("x", "m", at={"t": [0, 1], "w": 0}, level=level)
+    assert_allclose(held["estimate"], 0, atol=1e-12)
+
+
+@pytest.mark.parametrize("bars", ["(1 | g)", "(1 | site/g)"])
+@pytest.mark.parametrize(
+    ("first", "second", "plain"),
+    [("bs(z, df=4)", "z", "bs(z, df=4)"), ("0 + f", "f", "f"), ("z + x", "I(z + x)", "z + x")],
+)
+def test_covariates_that_determine_each_other_share_latent_means(data, first, second, plain, bars):
+    data = data.assign(site=data["g"] // 4)
+    typed, expected = (
+        fit(data, [f"m ~ {a} + w + {bars}", f"y ~ m + {b} + {bars}"]).effects("w", "y")
+        for a, b in ((first, second), (plain, plain))
+    )
+    assert_allclose((typed["estimate"] - expected["estimate"]) / expected["se"], 0, atol=0.5)
+    assert "group_mean" not in "".join(typed.formulas)
+
+
+def test_a_cause_whose_columns_determine_each_other_is_refused_with_a_remedy(data):
+    formula = ["m ~ bs(x, df=4) + (1 | g)", "y ~ m + x + (1 | g)"]
+    with pytest.raises(mlpath.FormulaError, match=r"Put group_mean\(x\) in the model"):
+        fit(data, formula).effects("x", "y", level="between")
+    formula[1] += " + group_mean(x)"
+    table = fit(data, formula).effects("x", "y", level="between")
+    assert np.isfinite(table[INFERENCE]).all(axis=None)
+
+
+def test_raw_powers_of_a_covariate_serve_as_its_polynomial_does(data):
+    data = data.assign(age=data["z"] + data["g"] % 5 + 40)
+    raw, expected = (
+        fit(data, [f"m ~ w + {terms} + (1 | g)", "y ~ m + age + (1 | g)"]).effects("w", "y")
+        for terms in ("age + I(age**2) + I(age**3)", "poly(age, 3)")
+    )
+    assert_allclose((raw["estimate"] - expected["estimate"]) / expected["se"], 0, atol=0.5)

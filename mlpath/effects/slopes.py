@@ -28,7 +28,8 @@ class NotLinear(Exception):
 def term_slope(structure: Structure, r: Regressor, reading: Reading, as_cause: bool) -> ByCell:
     """A regressor's change for a unit of a reading or, `as_cause`, for the cause's change."""
     moved = [p for p in r.pieces if any(map(structure.moves, _readings(structure, p)))]
-    if len(moved) != 1:
+    moderating = {e.variable for e in structure.term_readings(r)} - structure.arrivals.keys()
+    if len(moved) != 1 or moderating & structure.displaced:
         raise NotLinear(r.name)
     (piece,), design = moved, structure.design
 

@@ -145,6 +145,23 @@ class Structure:
             }
         return found
 
+    def reads_fixed(self, regressor: Regressor) -> bool:
+        """Whether a term is made from something that `at` fixes."""
+        inputs = (s.text for piece in regressor.pieces for s in self.expression(piece).inputs)
+        return not self.at.keys().isdisjoint([*regressor.pieces, *inputs])
+
+    @cached_property
+    def displaced(self) -> set[str]:
+        """The outcomes that leave their observed values, because `at` fixes what leads to them."""
+        found: set[str] = set()
+        for name, node in self.nodes.items() if self.at else ():
+            if node.equation is not None and any(
+                self.reads_fixed(r) or any(e.variable in found for e in self.term_readings(r))
+                for r in (term.regressor for term in node.terms)
+            ):
+                found.add(name)
+        return found
+
     def carries(self, reading: Reading) -> bool:
         """Whether a change in the variable would reach the term that reads it in this way."""
         held = not self.whole_group or (self.within_outer and reading.variable == self.cause.name)

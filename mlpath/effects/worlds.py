@@ -138,8 +138,10 @@ class Worlds:
         def among_groups() -> Array:
             # An observed outcome keeps its own residual. An unobserved one is a change.
             total = np.zeros(()) if node.equation is None else self._observed_piece(name, step)[:1]
-            for term in (term for term in node.terms if self._readings(term.regressor)):
+            for term in node.terms:
                 r = term.regressor
+                if not (self._readings(r) or self.structure.reads_fixed(r)):
+                    continue
                 origin = (
                     self._regressor(r, step, None)
                     if node.equation is None
