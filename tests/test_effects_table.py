@@ -215,3 +215,40 @@ def test_a_days_cause_that_is_centred_within_people_is_still_a_days(last):
     assert (abs(found["estimate"] - expected["estimate"]) < expected["se"]).all()
     if outcome == "y":
         assert_allclose(found["estimate"].iloc[:3], [0.2, 0.15, 0.2], atol=0.05)
+
+
+def test_the_formulas_quote_unusual_names(data):
+    names = {"x": "my x", "m": "self-esteem", "y": "lambda", "g": "a/b", "f": "my"}
+    data = data.rename(columns=names).assign(my=lambda d: d["my"].replace("b", "my x"))
+    formula = [
+        "`self-esteem` ~ `my x` + my + (1 | `a/b`)",
+        "`lambda` ~ `self-esteem` + (1 | `a/b`)",
+    ]
+    table = fit(data, formula, "a/b").effects("my x", "lambda")
+    typed = fit(data, table.formulas, "a/b").effects("my x", "lambda", level="fitted")
+    assert_allclose(typed[COLUMNS], table[COLUMNS], atol=1e-3)
+
+
+def test_the_table_says_which_constraints_its_refit_keeps_and_frees(data):
+    formula = ["m ~ w + (1 | g)", "y ~ m + w + z + (1 | g)"]
+    constraints = "w->y = 0, z->y = 0.3"
+    kept = fit(data, formula, constraints=constraints).effects("w", "y")
+    assert "does not impose" not in " ".join(repr(kept).split())
+    assert kept.paths["w->y"] == 0
+    assert all(each in kept.formulas[-1] for each in ("w->y = 0", "z->y = 0.3"))
+    freed = fit(data, formula, constraints=constraints, center="group").effects("w", "y")
+    assert "does not impose 'w->y = 0'." in " ".join(repr(freed).split())
+    assert freed.paths["w->y"] != 0
+    assert freed.formulas[-1] == "constraints='z->y = 0.3'"
+
+
+def test_a_text_outcomes_values_keep_their_labels(data):
+    data = data.assign(b=np.where(data["m"] > 1, "yes", "no"))
+    result = fit(data, ["b ~ x + (1 | g)", "y ~ b * x + (1 | g)"], family={"b": "logit"})
+    table = result.effects("x", "y", at={"b": ["no", "yes"]})
+    assert table.index.unique("b").tolist() == ["no", "yes"]
+    assert_allclose(table, result.effects("x", "y", at={"b": [0, 1]}))
+    assert "at b = yes" in result.effects("x", "y", at={"b": "yes"}).question
+    assert "from no to 0.5" in result.effects("b", "y", contrast=("no", 0.5)).question
+    with pytest.raises(mlpath.FormulaError, match="Its values are 'no', 'yes'"):
+        result.effects("b", "y", contrast=("no", "maybe"))

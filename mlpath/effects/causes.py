@@ -9,7 +9,7 @@ import numpy as np
 
 from mlpath.design.record import Design
 from mlpath.design.scenario import inputs_of, pieces_at
-from mlpath.errors import FormulaError
+from mlpath.errors import FormulaError, listing
 from mlpath.formula.expressions import Lag
 from mlpath.formula.names import find
 
@@ -92,8 +92,7 @@ def causes(design: Design, name: str, contrast: Sequence[Any] | None) -> list[Ca
     if contrast is not None:
         if isinstance(contrast, str) or np.shape(contrast) != (2,):
             raise FormulaError("contrast must be two values of the cause: from, and to.")
-        events = list(design.events.get(variable, ()))
-        first, second = (events.index(v) if v in events else v for v in contrast)
+        first, second = (coded(design, variable, value) for value in contrast)
         return [Cause(variable, inputs, (first, second), steps)]
     if not factors:
         return [
@@ -111,6 +110,16 @@ def causes(design: Design, name: str, contrast: Sequence[Any] | None) -> list[Ca
         for place, level in enumerate(levels)
         if chosen[place] and place != reference
     ]
+
+
+def coded(design: Design, name: str, value: Any) -> Any:
+    """A variable's value as the formulas read it: an outcome's labels are 0, 1 and so on."""
+    events = list(design.events.get(name, ()))
+    if value in events:
+        return events.index(value)
+    if events and not isinstance(value, Real):
+        raise FormulaError(f"'{name}' cannot be {value!r}. Its values are {listing(events)}.")
+    return value
 
 
 def two_values(values: Any) -> tuple[float, float] | None:

@@ -14,7 +14,7 @@ from mlpath.design.scenario import inputs_of
 from mlpath.design.stored_columns import stored_columns
 from mlpath.effects.between_model import between_model
 from mlpath.effects.carry_over import LONG_RUN, Lag
-from mlpath.effects.causes import Cause, causes
+from mlpath.effects.causes import Cause, causes, coded
 from mlpath.effects.completion import within_model
 from mlpath.effects.counterfactual import counterfactual_effects, own_counterfactual_effects
 from mlpath.effects.estimand import Estimand, combine
@@ -145,7 +145,8 @@ def questions_of(
         changes, itertools.product(*listed.values()), lags or [lag]
     ):
         key = (*(cause.change or ())[1:], *setting) if len(changes) > 1 else setting
-        chosen = values | dict(zip(listed, setting, strict=True))
+        typed = values | dict(zip(listed, setting, strict=True))
+        chosen = {name: coded(design, name, value) for name, value in typed.items()}
         question = Question(
             cause, end, chosen, factor, level == "fitted", _lag(cause, steps, factor)
         )
@@ -245,15 +246,7 @@ def _moderators(design: Design, at: Mapping[str, Any] | None) -> dict[str, Any]:
     for name, values in found.items():
         if np.ndim(values) > 1 or np.any(pd.isna(values)):
             raise FormulaError(f"`at` needs one value of '{name}', or a list of them.")
-
-    def coded(name: str, value: Any) -> Any:
-        events = list(design.events.get(name, ()))
-        return events.index(value) if value in events else value
-
-    return {
-        n: [coded(n, v) for v in each] if np.ndim(each) else coded(n, each)
-        for n, each in found.items()
-    }
+    return found
 
 
 def _lag(cause: Cause, lag: Any, factor: str | None) -> Lag | None:

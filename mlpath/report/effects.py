@@ -1,10 +1,15 @@
 """The table of effects, which says what it answers and where its numbers come from."""
 
-from collections.abc import Iterator, Mapping
+import keyword
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from html import escape
 from textwrap import fill
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from mlpath.design.record import Design
@@ -12,7 +17,9 @@ from mlpath.effects.carry_over import LONG_RUN
 from mlpath.effects.questions import EffectSet, Question, as_fitted
 from mlpath.errors import listing
 from mlpath.fitting import Fit
+from mlpath.formula.text import STRING
 from mlpath.report.document import number
+from mlpath.specification.constraints import Constraint, solve
 from mlpath.specification.layout import Layout, Regressor
 
 _WIDTH = 100
@@ -134,11 +141,7 @@ def _question(design: Design, effects: EffectSet, subject: str) -> str:
     cause, names = question.cause, effects.names
     change = f"raising {cause.name} by one"
     if cause.change:
-        labels = design.events.get(cause.name)
-        first, second = (
-            labels[int(v)] if labels else f"{v:g}" if isinstance(v, float) else v
-            for v in cause.change
-        )
+        first, second = (_value(design, cause.name, value) for value in cause.change)
         several = len({each.cause for each in effects.questions}) > 1
         change = f"changing {cause.name} from {first} to {'each level' if several else second}"
     whom = "for one individual, with the groups' means held"
@@ -154,7 +157,7 @@ def _question(design: Design, effects: EffectSet, subject: str) -> str:
     elif isinstance(question.lag, int) and question.lag:
         when = f", {question.lag} step{'s' * (question.lag > 1)} later"
     fixed = [
-        f"{name} = {value}"
+        f"{name} = {_value(design, name, value)}"
         for name, value in question.at.items()
         if all(e.at[name] == value for e in effects.questions) and name not in names
     ]
@@ -163,9 +166,14 @@ def _question(design: Design, effects: EffectSet, subject: str) -> str:
     return f"{subject} on the mean of {question.outcome} of {change} {whom}{where}{when}.{paths}"
 
 
+def _value(design: Design, name: str, value: Any) -> str:
+    value = dict(enumerate(design.events.get(name, ()))).get(value, value)
+    return f"{value:.10g}" if isinstance(value, float) else str(value)
+
+
 def _notes(fit: Fit, effects: EffectSet, paths: Mapping[str, float]) -> Iterator[str]:
-    question = effects.questions[0]
-    if next(iter(effects.estimands.values())).simulated:
+    question, first = effects.questions[0], next(iter(effects.estimands.values()))
+    if first.simulated:
         yield (
             "A route is not linear, so the effects are no products of these paths. They are mean "
             "differences between simulated worlds, on the outcome's own scale."
@@ -175,7 +183,19 @@ def _notes(fit: Fit, effects: EffectSet, paths: Mapping[str, float]) -> Iterator
             "A latent mean's path is the regression of a later intercept on it. The fitted paths "
             "of group-level variables include what passes that way, and `direct` gives it up."
         )
+    if freed := _freed_constraints(fit.design.layout, first.fit.design.layout):
+        yield (
+            "The refit centres a predictor in another way, which changes what the intercept's "
+            f"terms mean, so it does not impose {' or '.join(freed)}."
+        )
     yield from _routes_left_out(fit, question)
+
+
+def _freed_constraints(typed: Layout, used: Layout) -> list[str]:
+    """Those in which a refit has given some coefficient a label that none of its own has."""
+    labels = {r.name for r in used.params}
+    pairs = zip(typed.constraints, used.constraints, strict=True)
+    return [f"'{old}'" for old, new in pairs if new.weights.keys() - old.weights.keys() - labels]
 
 
 def _routes_left_out(fit: Fit, question: Question) -> Iterator[str]:
@@ -230,21 +250,47 @@ def _additions(typed: Layout, used: Layout) -> Iterator[str]:
 def _formulas(design: Design) -> Iterator[str]:
     """A model as a user would type it: its equations, and then any arguments that it needs."""
     layout = design.layout
+    keys = [column for factor in design.specification.system.factors for column in factor]
+    typed = partial(_quoted, columns=[*design.transforms.columns, *keys, layout.groups])
 
     def terms(regressors: list[Regressor]) -> str:
         ordered = sorted(regressors, key=lambda r: not r.within)
-        texts = dict.fromkeys(":".join(layout.sources[p][0] for p in r.pieces) for r in ordered)
+        texts = dict.fromkeys(
+            ":".join(typed(layout.sources[p][0]) for p in r.pieces) for r in ordered
+        )
         return " + ".join(filter(None, texts if "" in texts else ["0", *texts])) or "1"
 
     for k, outcome in enumerate(layout.outcomes):
         parts = [terms([r for r in layout.params if r.equation == k])]
         for factor, members in layout.random.items():
             if own := [r for r in members if r.equation == k]:
-                parts.append(f"({terms(own)} | {factor})")
-        yield f"{outcome.name} ~ {' + '.join(parts)}"
+                parts.append(f"({terms(own)} | {typed(factor)})")
+        yield f"{typed(outcome.name)} ~ {' + '.join(parts)}"
     for k, j in layout.error_pairs:
-        yield f"{layout.outcomes[j].name} ~~ {layout.outcomes[k].name}"
+        yield f"{typed(layout.outcomes[j].name)} ~~ {typed(layout.outcomes[k].name)}"
     if centred := {r.name: r.centring for r in layout.coefficients if r.centring}:
         yield f"center={centred!r}"
     if design.specification.path_cov != "full" and len(layout.blocks) > len(layout.random):
         yield f"path_cov={design.specification.path_cov!r}"
+    if kept := _implied(layout.constraints, [r.name for r in layout.params]):
+        yield f"constraints={', '.join(map(str, kept))!r}"
+
+
+def _quoted(label: str, columns: Iterable[str]) -> str:
+    """A label as it must be typed, with back-quotes around the columns that need them."""
+    unusual = [name for name in columns if not name.isidentifier() or keyword.iskeyword(name)]
+    if not unusual:
+        return label
+    names = "|".join(map(re.escape, sorted(unusual, key=len, reverse=True)))
+    pattern = rf"(?<![\w.])(?P<column>{names})(?![\w.])|{STRING}"
+    return re.sub(pattern, lambda found: f"`{found[0]}`" if found["column"] else found[0], label)
+
+
+def _implied(constraints: Sequence[Constraint], labels: Sequence[str]) -> list[Constraint]:
+    """What some constraints require of the coefficients with these labels."""
+    rows = np.eye(len(labels) + 1) - solve(constraints, labels)
+    return [
+        Constraint({label: w for label, w in zip(labels, weights, strict=True) if w}, -constant)
+        for *weights, constant in rows.tolist()
+        if any(weights)
+    ]
