@@ -66,6 +66,15 @@ def test_an_empty_cell_gives_the_model_of_the_other_cells(whole, empty, formula,
         reloaded(found).predict(whole)
 
 
+def test_a_likelihood_ratio_tests_an_interaction_with_an_empty_cell(whole):
+    full, additive, cells = (
+        build(emptied(whole), f"y ~ {terms} + (1 | g)").fit(reml=False)
+        for terms in ("a * b", "a + b", "cell")
+    )
+    found = full.compare_lr_test(additive)
+    assert_allclose((found.statistic, found.df), (2 * (cells.llf - additive.llf), 1), atol=1e-6)
+
+
 def test_an_empty_cell_takes_its_random_path_with_it(whole):
     model = build(emptied(whole), "y ~ a * b")
     assert len(model.exog_names) == 5 and "a[T.r]:b[T.v]->y" not in model.exog_names

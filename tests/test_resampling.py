@@ -213,3 +213,16 @@ def test_a_full_system_has_nothing_to_test(data):
     found = fit(data).fit_test()
     assert found.df == 0
     assert np.isnan(found.pvalue)
+
+
+def test_a_likelihood_ratio_knows_a_factor_under_another_name():
+    data = mediation_data().assign(top=lambda d: d.g // 3, other=lambda d: d.index % 30)
+    slashed, apart, inner, shuffled = (
+        fit(data.assign(y=data.y + data.top % 4), f"y ~ x + {bars}", None)
+        for bars in ("(1 | top/g)", "(1 | top) + (1 | g)", "(1 | g)", "(1 | other)")
+    )
+    found = slashed.compare_lr_test(inner)
+    assert found.statistic > 1
+    assert_allclose(found, apart.compare_lr_test(inner), atol=1e-6)
+    with pytest.raises(mlpath.FormulaError, match="not nested"):
+        slashed.compare_lr_test(shuffled)

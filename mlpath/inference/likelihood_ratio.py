@@ -54,7 +54,9 @@ def compare(full: Fit, restricted: Fit, replications: int, seed: Seed) -> Likeli
             "The models are not nested: only the restricted one has the term for a level with no "
             "events, or only events. Compare them by `aic` from ML fits."
         )
-    dropped = _require_nested_variances(full.design.layout, restricted.design.layout)
+    dropped = _require_nested_variances(
+        full.design.layout, restricted.design.layout, _renamed(full.design, restricted.design)
+    )
     reml = same_fixed and full.options.reml and restricted.options.reml
     nodes = full.nodes
     full, restricted = refit_as(full, reml, nodes), refit_as(restricted, reml, nodes)
@@ -130,7 +132,7 @@ def _require_same_data(first: Design, second: Design) -> None:
             "one has lags, first store each lag as a column, or test them with f_test()."
         )
     outcomes, other_outcomes = (
-        {replace(outcome, certain=(), infinite=0) for outcome in design.layout.outcomes}
+        {(outcome.name, outcome.family, outcome.kind) for outcome in design.layout.outcomes}
         for design in (first, second)
     )
     if outcomes != other_outcomes:
@@ -152,15 +154,16 @@ def _require_same_data(first: Design, second: Design) -> None:
                 f"'{name}' has other values in each model, so the likelihoods do not compare."
             )
     for name in first.levels.keys() & second.levels.keys():
-        sizes, others = (np.sort(design.levels[name].sizes) for design in (first, second))
-        if not np.array_equal(sizes, others) or not _same_members(first, second, name):
+        if not _same_groups(first, name, second, name):
             raise DataError(f"The models' groups of '{name}' differ, so they are not nested.")
 
 
-def _same_members(first: Design, second: Design, factor: str) -> bool:
-    """Whether two factors' groups have the same means of an outcome, in some order."""
+def _same_groups(first: Design, own: str, second: Design, other: str) -> bool:
+    """Whether two factors' groups have the same sizes and means of an outcome, in some order."""
+    if not np.array_equal(np.sort(first.levels[own].sizes), np.sort(second.levels[other].sizes)):
+        return False
     name, means = (first.layout.outcomes[0].name,), []
-    for design in (first, second):
+    for design, factor in ((first, own), (second, other)):
         if factor == design.layout.groups:
             means.append(design.statistics.centres.by_group[name])
         else:
@@ -280,12 +283,22 @@ def _require_nested_constraints(full: Layout, restricted: Layout, embedding: Arr
     return len(free) == len(free.T) and bool(np.isclose(abs(np.linalg.det(free)), 1))
 
 
-def _require_nested_variances(full: Layout, restricted: Layout) -> int:
+def _renamed(full: Design, restricted: Design) -> dict[str, str]:
+    """The full model's names for factors that the other names differently: `a:b` for `b`."""
+    return {
+        other: own
+        for own in full.levels.keys() - restricted.levels.keys()
+        for other in restricted.levels.keys() - full.levels.keys()
+        if _same_groups(full, own, restricted, other)
+    }
+
+
+def _require_nested_variances(full: Layout, restricted: Layout, renamed: dict[str, str]) -> int:
     """Refuse a variance that the full model lacks; count the random coefficients it adds."""
 
     def member(layout: Layout, row: int) -> tuple[object, ...]:
         factor = next(name for name in layout.random if row < layout.rows_of(name).stop)
-        return factor, *_identity(layout, layout.all_random[row])
+        return renamed.get(factor, factor), *_identity(layout, layout.all_random[row])
 
     # A slope's origin changes nothing only where it covaries freely with its intercept.
     free = {
