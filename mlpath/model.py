@@ -269,7 +269,7 @@ class PathModel:
         if isinstance(reml, str):
             raise FormulaError(f"reml must be True or False, not {reml!r}.")
         reml = self.design.layout.gaussian if reml is None else bool(reml)
-        options = fitting.Options(reml, method, cov_type, ddf, maxiter, quadrature)
+        options = fitting.Options(reml, method, cov_type, ddf, maxiter, quadrature).validated()
         fit = fit_estimable(self.design, options)
         _warn_unless_converged(fit.estimates.converged, len(fit.estimates.trace) - 1)
         return PathResults(self if fit.design is self.design else type(self)(fit.design), fit)

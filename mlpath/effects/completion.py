@@ -76,6 +76,15 @@ def _fitted(given: Fit, design: Design) -> Fit:
     # REML was out of reach only for the sake of equations that this model no longer has.
     reml = given.options.reml or (design.layout.gaussian and not given.design.layout.gaussian)
     options = given.options.for_refit(reml=reml)
+    added = {o.name for o in design.layout.outcomes if not o.group_level}
+    added -= {outcome.name for outcome in given.design.layout.outcomes}
+    if (
+        added
+        and not design.layout.gaussian
+        and any(each.parents for each in design.levels.values())
+    ):
+        # In nested factors, each covariate's latent mean would add a dimension to the grid.
+        options = options.without_grid()
     try:
         found = fit(design, options, joint=design.graph.endogenous)
     except (DataError, FormulaError) as error:

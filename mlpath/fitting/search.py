@@ -11,6 +11,7 @@ from mlpath.errors import FormulaError, require_choice
 from mlpath.fitting.estimates import Estimates, point_estimates
 from mlpath.fitting.kernels import likelihood_of
 from mlpath.fitting.threads import one_pool
+from mlpath.likelihood.generalized.integrals import PROPAGATION
 from mlpath.optimise.em import em
 from mlpath.optimise.newton import Method, Optimum, igls, minimise, newton
 from mlpath.optimise.objective import Likelihood
@@ -43,8 +44,12 @@ class Options:
         """The options of a further fit, which the user's method and limit do not hold back."""
         return replace(self, method="newton", maxiter=None, **changes)
 
-    def check(self, design: Design) -> None:
-        traits = needs.traits(design.layout)
+    def without_grid(self) -> "Options":
+        """With expectation propagation, unless the user chose a rule. Users cannot name it."""
+        return replace(self, quadrature=PROPAGATION if self.quadrature is None else self.quadrature)
+
+    def validated(self) -> "Options":
+        """The options, if a user may ask for them."""
         require_choice("method", self.method, tuple(_METHODS))
         require_choice("cov_type", self.cov_type, ("nonrobust", "gls", *SANDWICHES))
         require_choice("ddf", self.ddf, (None, "satterthwaite", "kenward-roger", "hlm", "normal"))
@@ -54,6 +59,11 @@ class Options:
         ):
             if value is not None and not (isinstance(value, Integral) and value >= least):
                 raise FormulaError(f"{name} must be a whole number from {least} up, not {value!r}.")
+        return self
+
+    def check(self, design: Design) -> None:
+        """Refuse the options that this model cannot take."""
+        traits = needs.traits(design.layout)
         for operation, asked in (
             (needs.REML, self.reml),
             (needs.IGLS, self.method == "igls"),

@@ -65,7 +65,7 @@ def fit_entropy(
         raise FormulaError(
             f"points must be a whole number from 2 to {_MOST_POINTS}, not {points!r}."
         )
-    Options(reml=False, maxiter=maxiter).check(design)
+    Options(reml=False, maxiter=maxiter).validated()
     chosen, converged = read_bounds(design.layout, bounds), True
     gamma, effects, roots, traces, parts = [], [], [], [], []
     with Progress("Maximising entropy") as progress:
