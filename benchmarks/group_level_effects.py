@@ -54,9 +54,8 @@ def covers(design, groups, size, rng):
         draw(design, groups, size, rng),
         family={"y": "logit"} if design == "logit" else None,
     )
-    try:
-        table = model.fit().effects("w", "y").loc[["direct", "indirect"]]
-    except mlpath.DataError:
+    table = model.fit().effects("w", "y").loc[["direct", "indirect"]]
+    if np.isinf(table["se"]).any():
         return [np.nan, np.nan]
     return ((table["lower"] <= truth(design)) & (truth(design) <= table["upper"])).tolist()
 
@@ -72,9 +71,9 @@ def main():
         rng = np.random.default_rng([DESIGNS.index(design), groups, size])
         found = np.array([covers(design, groups, size, rng) for _ in range(args.samples)], float)
         direct, indirect = 100 * np.nanmean(found, axis=0)
-        refused = 100 * np.isnan(found[:, 0]).mean()
+        unbounded = 100 * np.isnan(found[:, 0]).mean()
         print(
-            f"| {design} | {groups} × {size} | {direct:.1f} | {indirect:.1f} | {refused:.1f} |",
+            f"| {design} | {groups} × {size} | {direct:.1f} | {indirect:.1f} | {unbounded:.1f} |",
             flush=True,
         )
 

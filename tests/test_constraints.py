@@ -265,6 +265,14 @@ def test_a_search_converges_when_a_false_constraint_inflates_a_variance(value):
     assert len(result.llf_trace) < 50
 
 
+def test_an_offset_is_not_centred_within_groups():
+    data, formula = sample(), "count ~ a + b + (1 | g)"
+    options = {"family": "poisson", "constraints": "b->count = 1"}
+    with pytest.raises(mlpath.FormulaError, match="names only the other terms"):
+        build(data, formula, center="group", **options)
+    assert fit(data, formula, center={"a": "group"}, **options).params["b->count"] == 1
+
+
 def test_a_fixed_path_is_an_offset_of_a_count():
     data = sample()
     result = fit(data, "count ~ a + b + (0 | g)", family="poisson", constraints="b->count = 1")

@@ -157,13 +157,21 @@ def test_a_spline_mediator_is_simulated_and_resampled(data, kind):
     assert resampled["lower"] < resampled["estimate"] < resampled["upper"]
 
 
-def test_a_mediator_with_no_variance_between_groups_is_refused_with_a_remedy(data):
+def test_a_mediator_with_no_variance_between_groups_leaves_what_is_identified(data):
     flat = data.assign(m=data["centred"] + 0.1 * data["mean"] + data["w"])
-    result = fit(flat, TRIAL)
-    with pytest.raises(mlpath.DataError, match=r"next to no variance.*level='fitted'"):
-        result.effects("w", "y")
-    own = result.effects("w", "y", level="fitted").loc["w->m->y", "estimate"]
+    result, reduced = fit(flat, TRIAL), fit(flat, "y ~ w + (1 | g)")
+    for table in (result.effects("w", "y"), result.bootstrap(20).effects("w", "y")):
+        assert "not identified" in " ".join(str(table).split())
+        assert list(table.index[np.isfinite(table["upper"])]) == ["w->m->y", "total"]
+    own, total = table.loc[["w->m->y", "total"], "estimate"]
     assert_allclose(own, result.params["w->m"] * result.params["m->y"])
+    assert_allclose(total, reduced.params["w->y"], rtol=1e-4)
+    assert result.plot_effects("w", "y").axes
+    assert result.compare_effects("w", "y")["se"].eq(np.inf).all()
+    assert result.group_effects("w", "y")["direct"].isna().all()
+    with pytest.raises(mlpath.DataError, match=r"next to no variance.*Without `level`"):
+        result.effects("m", "y", level="between")
+    assert result.effects("m", "y").loc["total", "lower"] > 0
 
 
 def test_a_transform_that_the_model_can_leave_undefined_is_refused_with_a_remedy(data):

@@ -40,6 +40,7 @@ def contextual_effects(fit: Fit, x: str, y: str, factor: str | None = None) -> E
             f"Contextual effects need one linear level-1 path from '{x}' to '{y}'. For any other, "
             "compare effects() with effects(level='between')."
         ) from None
+    parts[1] = replace(parts[1], unbounded=between.unbounded())
     weights = np.kron(_FROM_WITHIN_AND_BETWEEN, [1, 0])
     return EffectSet((), {(): combine(parts, weights, _LABELS)}, [question])
 

@@ -35,6 +35,8 @@ class Estimand:
         The delta method's step, in standard errors.
     paths
         What was multiplied or, if the effects were `simulated`, what the cause moved.
+    unidentified, unbounded
+        The mediators whose means' paths the data cannot tell, and the effects that need those.
     """
 
     fit: Fit
@@ -49,6 +51,8 @@ class Estimand:
     step: float = 0.01
     paths: Mapping[str, float] = field(default_factory=dict)
     simulated: bool = False
+    unidentified: Sequence[str] = ()
+    unbounded: Array | bool = False
 
     @property
     def estimate(self) -> Array:
@@ -70,6 +74,8 @@ def combine(parts: Sequence[Estimand], weights: Array, labels: Sequence[str]) ->
     contrasts = [contrast for part in parts for contrast in part.contrasts]
     freedom = np.concatenate([part.freedom for part in parts])
 
+    unbounded = np.concatenate([np.broadcast_to(p.unbounded, len(p.labels)) for p in parts])
+
     def contrast(row: Array) -> Array | None:
         terms = [(weight, each) for weight, each in zip(row, contrasts, strict=True) if weight]
         linear = [weight * each for weight, each in terms if each is not None]
@@ -83,6 +89,7 @@ def combine(parts: Sequence[Estimand], weights: Array, labels: Sequence[str]) ->
         values=values,
         draws=min(part.draws for part in parts),
         paths={name: value for part in parts for name, value in part.paths.items()},
+        unbounded=(weights != 0) @ unbounded,
         sd=np.full(len(weights), np.nan),
         freedom=np.where(weights != 0, freedom, np.inf).min(axis=1),
         contrasts=[contrast(row) for row in weights],
@@ -106,4 +113,11 @@ def tabulate(estimand: Estimand, alpha: float, seed: Seed) -> Array:
             exact = np.ravel([test.se, *test.interval(alpha), test.pvalue])
             error[row], lower[row], upper[row], pvalue[row] = exact
     pvalue[error == 0] = np.nan
-    return np.column_stack([estimate, error, lower, upper, pvalue, estimand.sd])
+    return with_sd(estimand, np.column_stack([estimate, error, lower, upper, pvalue]))
+
+
+def with_sd(estimand: Estimand, block: Array) -> Array:
+    """All `COLUMNS` from the first five. An effect that is not identified has no limits."""
+    block = np.column_stack([block, estimand.sd])
+    block[np.broadcast_to(estimand.unbounded, len(block)), 1:] = np.inf, -np.inf, np.inf, 1, np.nan
+    return block

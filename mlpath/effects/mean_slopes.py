@@ -1,11 +1,11 @@
 """The paths of latent group means: regressions of later intercepts on them, computed from τ."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
 from mlpath.arrays import Array
-from mlpath.effects.completion import AS_FITTED
 from mlpath.effects.mean_system import MeanSystem, Regression
 from mlpath.effects.slopes import group_level
 from mlpath.effects.structure import Derived
@@ -25,13 +25,21 @@ def mean_slopes(system: MeanSystem) -> Derived:
         len(layout.params_at(factor, each.equation, ())) + len(each.predictors)
         for each in system.regressions
     )
-    return Derived(
-        slopes.places, system.rows, slopes, len(system.design.levels[factor].sizes) - used
-    )
+    freedom = len(system.design.levels[factor].sizes) - used
+    flat = [system.names[j] for j in slopes.flat]
+    affected = {
+        system.names[each.equation]
+        for each in system.regressions
+        if slopes.flat.intersection(each.predictors)
+    }
+    return Derived(slopes.places, system.rows, slopes, freedom, flat, affected)
 
 
 class _MeanSlopes:
-    """The means' residuals solve δ = Bδ + CU + e, where only initial values have an e."""
+    """The means' residuals solve δ = Bδ + CU + e, where only initial values have an e.
+
+    The means that are `flat` have next to no variance, and their slopes are set to zero.
+    """
 
     def __init__(self, system: MeanSystem) -> None:
         self.system, design = system, system.design
@@ -54,8 +62,9 @@ class _MeanSlopes:
         )
         cov = self._covariances(self._centre)[2][0]
         self._ridge = self._ridge_for(cov, sorted(system.predictors - system.moved))
+        self.flat: set[int] = set()
         for each in system.regressions:
-            self._require_variation(cov + self._ridge, each.predictors)
+            self._find_flat(cov + self._ridge, each.predictors)
 
     def __call__(self, drawn: Parameters) -> Array:
         if not drawn.normal:
@@ -69,14 +78,16 @@ class _MeanSlopes:
         (paths, loadings, cov), slopes = self._covariances(drawn), []
         initial = self._places_of(self.system.initial)
         for each in self.system.regressions:
-            predictors = self._places_of(each.predictors)
+            kept = [j not in self.flat for j in each.predictors]
+            predictors = list(compress(self._places_of(each.predictors), kept))
             cross = loadings[:, predictors] @ (drawn.tau @ self._intercept(each))[..., None]
             if not each.moderators:
                 # The initial values' paths are part of the intercept.
                 own = paths[:, self._index[each.equation], initial, None]
                 cross += cov[:, predictors][..., initial] @ own
             among = (cov + self._ridge)[:, predictors][..., predictors]
-            slopes.append(np.linalg.solve(among, cross)[..., 0])
+            slopes.append(np.zeros((len(drawn), len(kept))))
+            slopes[-1][:, kept] = np.linalg.solve(among, cross)[..., 0]
         return np.hstack(slopes)
 
     def _covariances(self, drawn: Parameters) -> tuple[Array, Array, Array]:
@@ -137,16 +148,21 @@ class _MeanSlopes:
         ridge[block] = _RIDGE * noise @ np.linalg.solve(cov[block] + noise, noise)
         return ridge
 
-    def _require_variation(self, cov: Array, equations: Sequence[int]) -> None:
+    def _find_flat(self, cov: Array, equations: Sequence[int]) -> None:
         """A slope on a variance that is lost in its own noise would be noise too."""
-        system, cov = (
-            self.system,
-            cov[np.ix_(self._places_of(equations), self._places_of(equations))],
-        )
-        for size, (k, noise) in enumerate(zip(equations, self._noise(equations), strict=True)):
-            shared = np.linalg.lstsq(cov[:size, :size], cov[:size, size])[0] @ cov[:size, size]
-            if k in system.moved and cov[size, size] - shared < _LEAST_VARIANCE * noise:
-                raise DataError(
-                    f"'{system.names[k]}' has next to no variance of its own between the groups "
-                    f"of '{system.factor}', so its group mean's path is not identified. {AS_FITTED}"
-                )
+        system, earlier = self.system, list[int]()
+        for k, noise in zip(equations, self._noise(equations), strict=True):
+            own = self._index[k]
+            slopes = np.linalg.lstsq(cov[np.ix_(earlier, earlier)], cov[earlier, own])[0]
+            if (
+                k in system.moved
+                and cov[own, own] - slopes @ cov[earlier, own] < _LEAST_VARIANCE * noise
+            ):
+                self.flat.add(k)
+            earlier += [] if k in self.flat else [own]
+        if causes := self.flat & system.causes:
+            raise DataError(
+                f"'{system.names[min(causes)]}' has next to no variance of its own between the "
+                f"groups of '{system.factor}', so its effects between them are not identified. "
+                "Without `level`, effects() gives those within groups."
+            )

@@ -214,7 +214,7 @@ def group_effects(fit: Fit, question: Question) -> tuple[list[str], Array]:
         values = own_effects(structure, lag)
     except NotLinear:
         values = own_counterfactual_effects(structure, lag, 0)
-    return labels, (sums @ values).T
+    return labels, np.where(structure.unbounded(), np.nan, (sums @ values).T)
 
 
 def find_end(design: Design, y: str) -> str | Regressor:
@@ -230,6 +230,8 @@ def _estimand(fit: Fit, question: Question, seed: int) -> Estimand:
     except NotLinear:
         factor = question.factor or fit.design.layout.groups
         estimand = counterfactual_effects(structure, lag, factor, seed)
+    unidentified = structure.derived.unidentified
+    estimand = replace(estimand, unidentified=unidentified, unbounded=structure.unbounded())
     own, typed = (each.design.layout.all_random for each in (structure.fit, fit))
     if {r.between for r in own} - {r.between for r in typed} - {()}:
         # A group has one value of a moderator, so the added terms' own variances mean nothing.

@@ -58,12 +58,22 @@ class Node:
 
 @dataclass(frozen=True)
 class Derived:
-    """Coefficients that follow γ in number, and are functions of some of it and of τ."""
+    """Coefficients that follow γ in number, and are functions of some of it and of τ.
+
+    Attributes
+    ----------
+    unidentified
+        The mediators whose latent means' paths the data cannot tell, and which are taken as zero.
+    affected
+        The outcomes that those paths lead to.
+    """
 
     places: Sequence[int] = ()
     rows: Sequence[int] = ()
     values: Callable[[Parameters], Array] = lambda drawn: np.empty((len(drawn), 0))
     freedom: float = np.inf
+    unidentified: Sequence[str] = ()
+    affected: Collection[str] = ()
 
 
 @dataclass(frozen=True)
@@ -242,6 +252,15 @@ class Structure:
         if labels or any(outcome.name in self.at for outcome in outcomes):
             rows["indirect"] = ~direct
         return [*rows, "total"], np.vstack([*rows.values(), np.ones(len(direct))])
+
+    def unbounded(self) -> Array:
+        """Which rows depend on a path that is not identified. The total never does."""
+        labels, sums = self.rows()
+        own = {name for name, node in self.nodes.items() if node.equation is not None}
+        sure = own.difference(self.derived.affected) if not self.merged else set()
+        unsure = [not route or not route <= sure for route in self.routes]
+        found = (sums @ unsure > 0) & (np.array(labels) != "total")
+        return found & bool(self.derived.unidentified)
 
     def moved_terms(self) -> Iterator[tuple[str, Term, bool]]:
         """Each term that the cause moves, after its node's name and before whether it is random."""

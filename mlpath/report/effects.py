@@ -183,6 +183,11 @@ def _notes(fit: Fit, effects: EffectSet, paths: Mapping[str, float]) -> Iterator
             "A latent mean's path is the regression of a later intercept on it. The fitted paths "
             "of group-level variables include what passes that way, and `direct` gives it up."
         )
+    if first.unidentified:
+        yield (
+            f"The groups hardly differ in {listing(first.unidentified)}, so a mean's path is not "
+            "identified. The rows that need it take it as zero, and have no limits."
+        )
     if freed := _freed_constraints(fit.design.layout, first.fit.design.layout):
         yield (
             "The refit centres a predictor in another way, which changes what the intercept's "

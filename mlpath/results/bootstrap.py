@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mlpath.arrays import Array
-from mlpath.effects.estimand import COLUMNS, Estimand
+from mlpath.effects.estimand import COLUMNS, Estimand, with_sd
 from mlpath.effects.questions import effect_set
 from mlpath.errors import DataError, require_choice
 from mlpath.fitting import Fit
@@ -140,4 +140,4 @@ class Bootstrap:
     def _effects(self, estimand: Estimand, alpha: float) -> Array:
         drawn = Parameters.of(self._of(estimand.fit)).part(estimand.places, estimand.rows)
         block = bootstrap.percentiles(estimand.estimate, estimand.values(drawn), alpha)
-        return np.column_stack([block, estimand.sd])
+        return with_sd(estimand, block)

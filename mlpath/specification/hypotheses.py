@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -31,6 +31,7 @@ def with_constraints(layout: Layout, given: Any) -> Layout:
         for row, value in zip(*(part.tolist() for part in names.linear(given)), strict=True)
     )
     solve(constraints, names.labels, strict=True)
+    _refuse_centred_offsets(layout, constraints)
     layout = replace(layout, constraints=constraints)
     equation_of = {regressor.name: regressor.equation for regressor in layout.params}
     for row in layout.parameters.coefficients:
@@ -38,6 +39,24 @@ def with_constraints(layout: Layout, given: Any) -> Layout:
         if len(tied) > 1 and not tied <= set(layout.individual):
             needs.GROUP_LEVEL_CONSTRAINT.require(needs.traits(layout))
     return layout
+
+
+def _refuse_centred_offsets(layout: Layout, constraints: Sequence[Constraint]) -> None:
+    """An exposure that is centred within groups would leave their differences in it unexplained."""
+    at_one = {
+        name
+        for each in constraints
+        for name, w in each.weights.items()
+        if len(each.weights) == 1 and w == each.value
+    }
+    for r in layout.params:
+        linear = layout.outcomes[r.equation].family.identity_link
+        if r.name in at_one and r.centring == "group" and not linear:
+            raise FormulaError(
+                f"'{r.name}' is fixed at 1, as an offset is, but `center` would take its group "
+                "means away. Pass `center` a dict that names only the other terms, as in "
+                "center={'x': 'group'}."
+            )
 
 
 class CoefficientNames:
