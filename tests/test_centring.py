@@ -176,3 +176,24 @@ def test_a_centred_product_is_not_nested_in_a_raw_one(data):
     large = fit(formula + " + w", data, center={"x": "group", "z": "grand"})
     with pytest.raises(FormulaError, match="x:z"):
         large.compare_lr_test(small)
+
+
+def test_a_column_that_runs_with_time_is_not_centred_unasked_under_dropout():
+    def grown(data, formula, **options):
+        return PathModel.from_formula(formula, data, "g", time="t", **options).fit()
+
+    rng, waves = np.random.default_rng(0), np.arange(6)
+    (level, slope), born = rng.normal(size=(2, 3000, 1)), rng.uniform(10, 20, (3000, 1))
+    y = level + 0.1 * (born - 15) + (0.15 + 0.2 * slope) * waves + rng.normal(size=(3000, 6))
+    stays = np.cumprod(rng.logistic(size=y.shape) > 1.2 * (y - 2), axis=1)
+    g, t = np.indices(y.shape)
+    whole = pd.DataFrame(
+        {"g": g.ravel(), "t": t.ravel(), "age": (born + t).ravel(), "y": y.ravel()}
+    )
+    data = whole[np.c_[np.ones(3000), stays[:, :-1]].ravel() > 0]
+    with pytest.raises(FormulaError, match=r"runs with time.*initial\(age, 0\)"):
+        grown(data, "y ~ age", center="group")
+    apart = grown(data, "y ~ age + initial(age, 0)")
+    assert_allclose(apart.params["age->y"], 0.15, atol=0.04)
+    assert grown(data, "y ~ age", center={"age": "group"}).params["age->y"] > 0.2
+    assert_allclose(grown(whole, "y ~ age", center="group").params["age->y"], 0.15, atol=0.02)

@@ -22,6 +22,7 @@ from mlpath.errors import DataError, FormulaError
 from mlpath.formula.expressions import Lag
 from mlpath.identification import checks
 from mlpath.identification.exact_links import without_exact_links
+from mlpath.identification.trends import refuse_centred_trends
 from mlpath.specification.arguments import Specification
 from mlpath.specification.compiler import compile_layout
 from mlpath.specification.conditioning import with_starting_values
@@ -51,7 +52,9 @@ def build_design(
     design = draft_design(specification, sources, sample, factors, context)
     time_step = None if panel is None else (panel.step, panel.unit)
     design = replace(design, events=events, time_step=time_step)
-    return finish_design(design, read_rows(design.layout, design.columns))
+    design = finish_design(design, read_rows(design.layout, design.columns))
+    refuse_centred_trends(design, sources)
+    return design
 
 
 def draft_design(
