@@ -35,9 +35,7 @@ class Panel:
             )
         self._rows = np.flatnonzero((codes >= 0) & (grouping.codes >= 0))
         groups = grouping.codes[self._rows]
-        elapsed = [
-            _since_first(ticks[codes[self._rows]], groups, len(grouping)) for ticks in clocks
-        ]
+        elapsed = [since_first(ticks[codes[self._rows]], groups, len(grouping)) for ticks in clocks]
         steps = [_common_step(each) for each in elapsed]
         self.step = step or max(steps) or 1.0
         waves = elapsed[int(np.argmax(steps))] / self.step
@@ -97,10 +95,11 @@ def initial_values(lagged: Array, unanalysed: Array, waves: Array, groups: Group
 
 
 def is_first(waves: Array, groups: Grouping) -> Array:
-    return _since_first(waves, groups.codes, len(groups)) == 0
+    return since_first(waves, groups.codes, len(groups)) == 0
 
 
-def _since_first(ticks: Array, groups: Array, count: int) -> Array:
+def since_first(ticks: Array, groups: Array, count: int) -> Array:
+    """Each row's time since the first of its group."""
     first = np.full(count, ticks.max(initial=0))
     np.minimum.at(first, groups, ticks)
     return ticks - first[groups]

@@ -144,6 +144,15 @@ class Design:
         outermost = [name for name, level in self.levels.items() if not level.parents]
         return outermost[0] if len(outermost) == 1 else None
 
+    def coarsest(self, factors: Iterable[str]) -> str:
+        """The first of these factors that has the fewest groups."""
+        return min(factors, key=lambda name: len(self.levels[name].sizes))
+
+    def shared_within(self, factor: str) -> Array:
+        """Which random effects are the same for all rows in one of a factor's groups."""
+        holding = {factor, *self.levels[factor].parents}
+        return np.repeat([name in holding for name in self.layout.random], self.layout.space.sizes)
+
     @cached_property
     def nobs(self) -> int:
         return int(self.groups.sizes.sum())

@@ -261,7 +261,6 @@ def _regress_initial_values(revision: Revision, pieces: list[str]) -> None:
         ]
         revision.add_to_intercept(k, revision.new_columns(k, own))
         predictors.append((piece,))
-        own_factor = min(levels, key=lambda name: len(design.levels[name].sizes))
-        for outer in design.levels[own_factor].parents:
+        for outer in design.levels[design.coarsest(levels)].parents:
             if revision.spare_groups(k, outer) > 1:
                 revision.add_random(outer, k)

@@ -48,8 +48,8 @@ class Cause:
             shared = {f for f in design.levels if pieces and all(constant((p,), f) for p in pieces)}
         sizes = {name: len(design.levels[name].sizes) for name in shared}
         # A count's overdispersion has a level for each row, in which everything is constant.
-        factors = (name for name in design.levels if sizes.get(name, design.nobs) < design.nobs)
-        return min(factors, key=sizes.__getitem__, default=None)
+        factors = [name for name in design.levels if sizes.get(name, design.nobs) < design.nobs]
+        return design.coarsest(factors) if factors else None
 
     def is_group_level(self, design: Design) -> bool:
         """Whether the model's terms take it for a group-level variable."""

@@ -67,13 +67,12 @@ def between_paths(fit: Fit) -> list[BetweenPath]:
 def _mediating_paths(design: Design) -> list[tuple[str, str, str]]:
     layout, graph, found = design.layout, design.graph, dict[tuple[str, str, str], None]()
     typed = set(design.specification.system.expressions)
-    sizes = {name: len(level.sizes) for name, level in design.levels.items()}
     for k in layout.individual:
         for j in sorted(graph.parents(k).intersection(layout.individual)):
             upstream = {j, *graph.ancestors(j)}
             for piece in (p for r in layout.params if r.equation in upstream for p in r.between):
                 if design.expression_of(piece) in typed:
-                    factor = min(layout.constant_within[piece], key=sizes.__getitem__)
+                    factor = design.coarsest(layout.constant_within[piece])
                     found[layout.outcomes[j].name, layout.outcomes[k].name, factor] = None
     return list(found)
 

@@ -240,8 +240,7 @@ def _observed_means(structure: Structure, factor: str) -> tuple[list[int], Array
     design, layout = structure.design, structure.design.layout
     simulated = {node.equation for node in structure.nodes.values()}
     observed = [k for k in layout.individual if k not in simulated]
-    holding = {factor, *design.levels[factor].parents}
-    factors = np.repeat([name in holding for name in layout.random], layout.space.sizes)
+    factors = design.shared_within(factor)
     loadings = (
         np.reshape(
             [[r.key == (k, (), ()) for k in observed] for r in layout.all_random],

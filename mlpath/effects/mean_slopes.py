@@ -50,12 +50,10 @@ class _MeanSlopes:
         self._moderators = np.array([self._average(r.between) for r in system.random])
         own = np.array([[r.equation == k for r in system.random] for k in system.variables])
         self._residuals = own * self._levels * self._moderators
-        sizes = {name: len(level.sizes) for name, level in design.levels.items()}
         self._errors = [
             k
             for k in system.initial
-            if min(design.layout.constant_within[system.names[k]], key=sizes.__getitem__)
-            == system.factor
+            if design.coarsest(design.layout.constant_within[system.names[k]]) == system.factor
         ]
         self._centre = Parameters.of([system.structure.fit.estimates]).part(
             self.places, system.rows

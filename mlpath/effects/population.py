@@ -36,8 +36,7 @@ class Population:
     ) -> "Population":
         """`count` groups of a factor, each as likely as any other unless `groups` lists them."""
         layout, grouping = design.layout, design.rows.groupings[factor]
-        holding = {factor, *design.levels[factor].parents}
-        shared = np.repeat([name in holding for name in layout.random], layout.space.sizes)
+        shared = design.shared_within(factor)
         by_group, errors = 1 + int(shared.sum()), 1 + len(layout.outcomes)
         by_row = errors + int((~shared).sum())
         uniforms = even_uniforms(count, by_group + size * by_row, seed).T

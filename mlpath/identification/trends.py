@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from mlpath.data.panel import since_first
 from mlpath.data.sample import Sources
 from mlpath.design.record import Design
 from mlpath.errors import FormulaError
@@ -21,12 +22,10 @@ def refuse_centred_trends(design: Design, sources: Sources) -> None:
         return
     column = sources.by_row(sources.variable(specification.time))
     waves = design.rows.taken(pd.factorize(column, sort=True)[0]).astype(float)
-    first = np.full(len(groups), np.inf)
-    np.minimum.at(first, groups.codes, waves)
-    means = groups.means(waves)
-    if (waves < 0).any() or np.ptp(means - first) < 1e-9:
+    follow_up = groups.means(since_first(waves, groups.codes, len(groups)))
+    if (waves < 0).any() or np.ptp(follow_up) < 1e-9:
         return
-    waves -= means[groups.codes]
+    waves -= groups.means(waves)[groups.codes]
     centred = (
         r for r in design.layout.coefficients if r.centring == "group" and len(r.within) == 1
     )
